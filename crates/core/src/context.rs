@@ -1,0 +1,39 @@
+//! What every connector is told about the job that it serves.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Cancel;
+
+/// Whether a job ends by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Sources read what exists at the start, then finish.
+    #[default]
+    Batch,
+    /// Sources wait for more.
+    Streaming,
+}
+
+/// The job around a connector.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Context {
+    /// The job's name.
+    pub job_name: String,
+    /// Whether the job ends by itself.
+    pub mode: Mode,
+    /// How many threads may compute at once.
+    pub threads: usize,
+    /// Raised when the job is given up.
+    #[serde(skip)]
+    pub cancel: Cancel,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { job_name: String::new(), mode: Mode::default(), threads, cancel: Cancel::default() }
+    }
+}

@@ -1,0 +1,48 @@
+//! How far a source has read.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Positions by the name of their split.
+pub type Positions = BTreeMap<String, Position>;
+
+/// One ordered part of a source, such as a Kafka partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Split {
+    /// The stored name, such as `orders-0`. It must never change.
+    pub name: String,
+    /// How messages name it, such as `topic orders, partition 0`.
+    pub label: String,
+    /// See [`Position::log_id`].
+    pub log_id: Option<String>,
+}
+
+impl Split {
+    /// A split with no log id.
+    pub fn new(name: impl Into<String>, label: impl Into<String>) -> Self {
+        Self { name: name.into(), label: label.into(), log_id: None }
+    }
+}
+
+/// The place in a split where reading goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Position {
+    /// Every record with a lower offset has been read. Reading again must give each record the same offset.
+    pub offset: i64,
+    /// Tells the split from a recreated one of the same name: for Kafka, the cluster's and the topic's ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_id: Option<String>,
+    /// Whatever else the source needs to find this place again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+}
+
+impl Position {
+    /// A position with no cursor.
+    pub fn new(offset: i64, log_id: Option<String>) -> Self {
+        Self { offset, log_id, cursor: None }
+    }
+}

@@ -1,0 +1,135 @@
+//! Where rows go.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Context, Ledger, LedgerUpdate, Rejected, Result, Table};
+
+/// Writes rows to one target. The constructor checks the options and does no I/O.
+///
+/// The engine fills table placeholders such as `${table_name}` in the options, and makes one sink for each distinct
+/// result. It calls [`describe`](Self::describe), [`connect`](Self::connect), [`stored`](Self::stored) and
+/// [`open`](Self::open), then [`write`](Self::write) and [`prepare`](Self::prepare) as rows and checkpoints come.
+/// `frazil check` ends before `stored`, and without `--connect` before `connect`. After any error from these the
+/// engine drops the sink, which must then discard what it has not committed.
+///
+/// A sink is exactly once if it stores a [`Ledger`] atomically with the rows. The engine withholds the rows that the
+/// ledger already covers.
+pub trait Sink: Send {
+    /// What the sink is. Does no I/O.
+    fn describe(&self) -> SinkInfo;
+
+    /// Reaches the system and checks that the target can be written, leaving no change. Gives up within 20 s.
+    fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads what the target holds now. Only called if [`SinkInfo::stores_positions`], and never during a commit.
+    fn stored(&mut self) -> Result<Stored> {
+        Ok(Stored::default())
+    }
+
+    /// Makes the target ready. Save modes apply only on a `first_start`, when it holds no positions that count.
+    fn open(&mut self, _first_start: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes rows. May block while the sink is busy. The table or its schema may differ from the last batch's.
+    fn write(&mut self, batch: Batch) -> Result<Written>;
+
+    /// Hands everything written since the last checkpoint to a [`Commit`], which runs on another thread while `write`
+    /// goes on. Commits run in order, one at a time; the next `prepare` may come before this one has run.
+    fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>>;
+}
+
+/// Publishes one checkpoint. Dropping it unfinished abandons the checkpoint, and every later one of that sink.
+pub trait Commit: Send {
+    /// Tries once. After a retryable error the engine backs off and calls again, so an attempt must first find out
+    /// whether an earlier one took effect.
+    fn attempt(&mut self) -> Result<()>;
+}
+
+impl<F: FnMut() -> Result<()> + Send> Commit for F {
+    fn attempt(&mut self) -> Result<()> {
+        self()
+    }
+}
+
+/// The job around a sink.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SinkContext {
+    /// What every connector is told.
+    pub job: Context,
+    /// The identity that the job's first source keeps its positions under.
+    pub identity: String,
+    /// The tables known to flow into this sink. Empty when only the options are being checked.
+    pub tables: Vec<Table>,
+}
+
+impl SinkContext {
+    /// The context of a sink that `tables` flow into.
+    pub fn new(job: Context, identity: impl Into<String>, tables: Vec<Table>) -> Self {
+        Self { job, identity: identity.into(), tables }
+    }
+}
+
+/// What a sink is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SinkInfo {
+    /// The target, in a few words: `table lakehouse.orders`.
+    pub target: String,
+    /// Tells targets of the same name apart, such as the catalog's address. It is not shown.
+    pub address: String,
+    /// Whether it stores a [`Ledger`] with the rows.
+    pub stores_positions: bool,
+    /// Whether a first start drops the rows that the target has. A batch job then never resumes.
+    pub replaces_data: bool,
+    /// Whether it keeps nothing, but only prints or checks. A batch job with only such sinks never resumes.
+    pub transient: bool,
+}
+
+impl SinkInfo {
+    /// A sink that keeps rows, but no positions.
+    pub fn new(target: impl Into<String>) -> Self {
+        Self { target: target.into(), ..Self::default() }
+    }
+}
+
+/// What a target holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stored {
+    /// Its positions.
+    pub ledger: Ledger,
+    /// Whether it has rows.
+    pub has_rows: bool,
+    /// Whether it was rolled back since the last commit, so that `ledger` is older than what was once committed.
+    pub rolled_back: bool,
+    /// Why its positions cannot be known, if so. The job stops unless it is being reset.
+    pub lost: Option<String>,
+}
+
+/// The outcome of a write.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Written {
+    /// The rows that were left out; see [`Batch::reject`].
+    pub rejected: Vec<Rejected>,
+    /// Asks for an early checkpoint, because uncommitted work is filling the sink's memory.
+    pub checkpoint_soon: bool,
+}
+
+/// A point up to which a sink commits.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// How the positions move; see [`Ledger::advanced`]. There may be rows and no updates, or updates and no rows.
+    pub updates: Vec<LedgerUpdate>,
+    /// Whether every input has ended, so that no row follows.
+    pub end_of_input: bool,
+}

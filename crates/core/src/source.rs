@@ -1,0 +1,138 @@
+//! Where rows come from.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Positions, Rejected, Result, Split, Table};
+
+/// Reads rows. The constructor checks the options and does no I/O.
+///
+/// The engine calls [`describe`](Self::describe), [`connect`](Self::connect), perhaps [`narrow`](Self::narrow),
+/// `describe` again, perhaps [`initial_positions`](Self::initial_positions), then [`start`](Self::start), then
+/// [`poll`](Self::poll) until the job ends, all on one thread at a time. `frazil check` ends before
+/// `initial_positions`, and without `--connect` before `connect`.
+///
+/// After a retryable error from `poll` or `verify`, the engine backs off and repeats the call. After any other error
+/// it drops the source.
+pub trait Source: Send {
+    /// What is known so far. Does no I/O.
+    fn describe(&self) -> SourceInfo;
+
+    /// Reaches the system and finds its tables and splits, changing nothing there. Gives up within 20 s.
+    fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Offers what the only consumer needs. The source may use any part of it, or none: the consumer filters again.
+    fn narrow(&mut self, _needs: &Pushdown) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where the options say that a first run begins, for every split, idle ones too.
+    fn initial_positions(&mut self) -> Result<Start> {
+        Ok(Start::new(Positions::new(), "from the beginning"))
+    }
+
+    /// Starts reading, dropping anything fetched before. A split that has no position here was added since the job
+    /// first ran, and starts at its beginning. Fails with [`crate::ErrorKind::Lost`] if a position cannot be honoured.
+    fn start(&mut self, _positions: &Positions) -> Result<()> {
+        Ok(())
+    }
+
+    /// The next rows, or an empty chunk once `timeout` has passed.
+    fn poll(&mut self, timeout: Duration) -> Result<Chunk>;
+
+    /// Called before each commit: fails if what was polled may not have come from the logs that the positions name.
+    /// Gives up within 4 s.
+    fn verify(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Every sink has committed up to these positions. An error is only logged. Gives up within 2 s.
+    fn committed(&mut self, _positions: &Positions) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a source is and holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SourceInfo {
+    /// What it reads, in a few words: `topic orders`.
+    pub subject: String,
+    /// The name to keep positions under in place of the job's name, such as a consumer group that the user gave.
+    pub identity: Option<String>,
+    /// The tables known so far.
+    pub tables: Vec<Table>,
+    /// Whether batches of tables that are not listed may come.
+    pub more_tables: bool,
+    /// The splits known so far.
+    pub splits: Vec<Split>,
+    /// Whether a run may go on from stored positions. If not, a batch job is one commit.
+    pub resumable: bool,
+}
+
+/// Where a first run begins.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Start {
+    /// A position for each split.
+    pub positions: Positions,
+    /// The cause, for the start-up line: `start_mode = earliest`.
+    pub reason: String,
+}
+
+impl Start {
+    /// Positions and their cause.
+    pub fn new(positions: Positions, reason: impl Into<String>) -> Self {
+        Self { positions, reason: reason.into() }
+    }
+}
+
+/// What one poll read: every record between the last reported positions and these, each as rows or as a rejection.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// The rows, in each split's order.
+    pub batches: Vec<Batch>,
+    /// The bad records.
+    pub rejected: Vec<Rejected>,
+    /// The new positions of the splits that moved, also when they moved past no record.
+    pub positions: Positions,
+    /// The size of the records as they were read.
+    pub bytes: u64,
+    /// About how many records are still to be read, if known.
+    pub lag: Option<u64>,
+    /// What the engine should do next.
+    pub flow: Flow,
+}
+
+/// What follows a chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Flow {
+    /// Poll again.
+    #[default]
+    Open,
+    /// Nothing: the input has ended.
+    Finished,
+    /// Splits were found, assigned or revoked. The engine commits, then calls `describe` and `start` again.
+    SplitsChanged,
+}
+
+/// The part of a table that a consumer needs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Pushdown {
+    /// The columns, if not all.
+    pub columns: Option<Vec<String>>,
+    /// SQL conditions that every needed row meets.
+    pub filters: Vec<String>,
+    /// How many rows that meet the conditions are enough.
+    pub limit: Option<u64>,
+}
