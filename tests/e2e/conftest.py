@@ -1,0 +1,64 @@
+"""The fixtures of the end-to-end tests. A test looks like this:
+
+def test_appends(frazil, kafka, table):
+    topic = kafka.topic(partitions=2)
+    topic.produce({"id": n} for n in range(10))
+    frazil.run(frazil.job(topic.source({"id": "bigint"}), table.sink()))
+    assert table.column("id") == list(range(10))
+
+    job = frazil.start(frazil.job(topic.source({"id": "bigint"}), table.sink(), STREAMING))
+    topic.produce([{"id": 10}])
+    job.wait_for(lambda: table.count() == 11)
+    job.stop()
+"""
+
+import shutil
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import runner
+from harness.kafka import Kafka
+from harness.tables import Table
+from labkit import services
+
+
+def pytest_configure() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the fixtures still stop what they started
+
+
+@pytest.fixture(scope="session")
+def service() -> Iterator[Callable[[str], str]]:
+    """`service("s3")` starts a service of the lab unless it runs, and returns its address."""
+    with services.on_demand() as start:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    folder = tmp_path_factory.mktemp("home")
+    runner.install(folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def frazil(home: Path, tmp_path: Path) -> Iterator[runner.Frazil]:
+    installation = runner.Frazil(home, tmp_path)
+    yield installation
+    installation.clean_up()
+
+
+@pytest.fixture
+def kafka(service: Callable[[str], str]) -> Iterator[Kafka]:
+    broker = Kafka(service("kafka"))
+    yield broker
+    broker.clean_up()
+
+
+@pytest.fixture
+def table(tmp_path: Path) -> Table:
+    """A table that does not exist yet, in a warehouse of this test's own."""
+    return Table(tmp_path / "warehouse")

@@ -1,0 +1,140 @@
+"""Topics on the lab's broker."""
+
+import json
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+from . import PATIENCE_SECONDS, Block, unique, wait_for
+
+
+def encode(value: object) -> bytes | None:
+    """None and bytes as they are, text as UTF-8, anything else as JSON."""
+    if value is None or isinstance(value, bytes):
+        return value
+    return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+class Kafka:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.admin = AdminClient({"bootstrap.servers": address})
+        self._topics: list[Topic] = []
+
+    def topic(self, partitions: int = 1, config: dict[str, str] | None = None, name: str | None = None) -> "Topic":
+        """A new topic, which is deleted after the test."""
+        topic = Topic(self, name or unique("topic"), partitions, config or {})
+        topic.create()
+        self._topics.append(topic)
+        return topic
+
+    def producer(self, **settings: Any) -> Producer:
+        """`settings` are librdkafka's, with underscores for dots."""
+        return Producer({"bootstrap.servers": self.address, "enable.idempotence": True} | _dotted(settings))
+
+    def consumer(self, group: str = "tests", **settings: Any) -> "closing[Consumer]":
+        own = {"bootstrap.servers": self.address, "group.id": group, "enable.auto.commit": False}
+        return closing(Consumer(own | _dotted(settings)))
+
+    def clean_up(self) -> None:
+        present = self.admin.list_topics(timeout=PATIENCE_SECONDS).topics
+        if names := list({topic.name for topic in self._topics} & set(present)):
+            for deletion in self.admin.delete_topics(names).values():
+                deletion.result()
+
+
+class Topic:
+    def __init__(self, kafka: Kafka, name: str, partitions: int, config: dict[str, str]) -> None:
+        self.kafka, self.name, self.partitions, self.config = kafka, name, partitions, config
+        self.group = unique("group")
+
+    def source(self, fields: dict[str, Any] | None = None) -> Block:
+        """A Kafka source that reads this topic from its beginning, with `self.group` as its consumer group."""
+        return {
+            "plugin_name": "Kafka",
+            "bootstrap.servers": self.kafka.address,
+            "topic": self.name,
+            "consumer.group": self.group,
+            "start_mode": "earliest",
+            "schema": fields and {"fields": fields},
+        }
+
+    def produce(
+        self, values: Iterable[object], partition: int | None = None, key: str | None = None, **message: Any
+    ) -> None:
+        """Send to one partition, or by the integer field `key` of each value, or else to each partition in turn.
+
+        `message` goes to `Producer.produce` (timestamp, headers), where `message_key` stands for its `key`.
+        """
+        failures = []
+        producer = self.kafka.producer(
+            queue_buffering_max_messages=0,
+            delivery_report_only_error=True,
+            on_delivery=lambda error, _: failures.append(error),
+        )
+        message["key"] = encode(message.pop("message_key", None))
+        for index, value in enumerate(values):
+            spread = value[key] if key and isinstance(value, dict) else index
+            target = spread % self.partitions if partition is None else partition
+            producer.produce(self.name, encode(value), partition=target, **message)
+        assert producer.flush(PATIENCE_SECONDS) == 0 and not any(failures), failures
+
+    def consume(self) -> list[Message]:
+        """Every committed message."""
+        messages, ended = [], set[int | None]()
+        with self.kafka.consumer(enable_partition_eof=True, fetch_wait_max_ms=10) as consumer:
+            consumer.assign([TopicPartition(self.name, partition, -2) for partition in range(self.partitions)])
+            while len(ended) < self.partitions:
+                message = consumer.poll(PATIENCE_SECONDS)
+                assert message is not None, f"{self.name} gave no message and no end"
+                if not (error := message.error()):
+                    messages.append(message)
+                elif error.code() == error._PARTITION_EOF:
+                    ended.add(message.partition())
+                else:
+                    raise KafkaException(error)
+        return messages
+
+    def group_offsets(self) -> dict[int, int]:
+        """What `self.group` has committed, by partition."""
+        with self.kafka.consumer(self.group) as consumer:
+            found = consumer.committed([TopicPartition(self.name, n) for n in range(self.partitions)], PATIENCE_SECONDS)
+        return {entry.partition: entry.offset for entry in found if entry.offset >= 0}
+
+    def set_group_offsets(self, offsets: dict[int, int]) -> None:
+        with self.kafka.consumer(self.group) as consumer:
+            entries = [TopicPartition(self.name, partition, offset) for partition, offset in offsets.items()]
+            consumer.commit(offsets=entries, asynchronous=False)
+
+    def delete_records(self, before: int, partition: int = 0) -> None:
+        """Do what retention does."""
+        for deletion in self.kafka.admin.delete_records([TopicPartition(self.name, partition, before)]).values():
+            deletion.result()
+
+    def grow(self, partitions: int) -> None:
+        self.kafka.admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result()
+        self.partitions = partitions
+        self._await_partitions(partitions)
+
+    def create(self) -> None:
+        wanted = NewTopic(self.name, self.partitions, 1, config=self.config)
+        self.kafka.admin.create_topics([wanted])[self.name].result()
+        self._await_partitions(self.partitions)
+
+    def delete(self) -> None:
+        self.kafka.admin.delete_topics([self.name])[self.name].result()
+        self._await_partitions(0)
+
+    def _await_partitions(self, count: int) -> None:
+        def settled() -> bool:
+            found = self.kafka.admin.list_topics(self.name, timeout=PATIENCE_SECONDS).topics[self.name]
+            return sum(partition.leader >= 0 for partition in found.partitions.values()) == count
+
+        wait_for(settled, f"{self.name} to have {count} partitions", every=0.02)
+
+
+def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name if callable(value) else name.replace("_", "."): value for name, value in settings.items()}

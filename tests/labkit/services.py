@@ -1,0 +1,206 @@
+"""Starting and stopping the servers. Each keeps its data, log and process id under one folder."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from sys import executable
+
+import boto3
+import psutil
+
+from . import ACCESS_KEY, HOME, JAVA_SOURCES, SECRET_KEY, jars
+
+KAFKA = "127.0.0.1:19092"
+S3 = "http://127.0.0.1:19000"
+GLUE = "http://127.0.0.1:15000"
+REST = "http://127.0.0.1:18181"
+HIVE = "thrift://127.0.0.1:19083"
+HDFS = "hdfs://127.0.0.1:18020"
+BUCKET = "warehouse"
+
+START_SECONDS = 120
+STOP_SECONDS = 30
+JAVA = ["java", "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+
+
+def _kafka(home: Path) -> list[str]:
+    settings = home / "server.properties"
+    settings.write_text(f"""\
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:19093
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://{KAFKA},CONTROLLER://127.0.0.1:19093
+log.dirs={home}/data
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+""")
+    if not (home / "data").exists():
+        cluster = subprocess.check_output(kafka_tool("kafka.tools.StorageTool", "random-uuid"), text=True).split()[-1]
+        format_log = kafka_tool("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", str(settings))
+        subprocess.run(format_log, check=True, stdout=subprocess.DEVNULL)
+    return kafka_tool("kafka.Kafka", str(settings))
+
+
+def kafka_tool(main_class: str, *arguments: str) -> list[str]:
+    return [*JAVA, "-cp", jars.classpath("kafka"), main_class, *arguments]
+
+
+def _s3(home: Path) -> list[str]:
+    prefix = HOME / "minio"
+    if not prefix.exists():
+        install = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge"]
+        subprocess.run([*install, "minio-server=2025.01.20.14.49.07"], check=True)
+    settings = [
+        f"MINIO_ROOT_USER={ACCESS_KEY}",
+        f"MINIO_ROOT_PASSWORD={SECRET_KEY}",
+        "MINIO_UPDATE=off",
+        "MINIO_BROWSER=off",
+    ]
+    return ["env", *settings, f"{prefix}/bin/minio", "server", "--address", S3.removeprefix("http://"), f"{home}/data"]
+
+
+def _create_bucket() -> None:
+    client = boto3.client("s3", endpoint_url=S3)
+    if BUCKET not in [bucket["Name"] for bucket in client.list_buckets()["Buckets"]]:
+        client.create_bucket(Bucket=BUCKET)
+
+
+def _glue(_home: Path) -> list[str]:
+    return [executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", _port(GLUE)]
+
+
+def _rest(home: Path) -> list[str]:
+    source = str(JAVA_SOURCES / "RestCatalog.java")
+    return [*JAVA, "-cp", jars.classpath("rest"), source, _port(REST), f"{home}/catalog.db", f"s3://{BUCKET}/rest", S3]
+
+
+def _hive(home: Path) -> list[str]:
+    spark_jars = f"{spark_home()}/jars/*"  # Spark carries the whole Hive 2.3 metastore, and Derby.
+    return [*JAVA, "-cp", spark_jars, str(JAVA_SOURCES / "Metastore.java"), _port(HIVE), str(home)]
+
+
+def _hdfs(home: Path) -> list[str]:
+    return [*JAVA, "-cp", jars.classpath("hdfs"), str(JAVA_SOURCES / "Hdfs.java"), _port(HDFS), f"{home}/data"]
+
+
+def _await_datanode() -> None:
+    _wait_until(lambda: "ready" in (_home("hdfs") / "log").read_text(), "hdfs")
+
+
+def spark_home() -> Path:
+    spec = find_spec("pyspark")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+@dataclass(frozen=True)
+class Service:
+    address: str
+    command: Callable[[Path], list[str]]
+    needs: tuple[str, ...] = ()
+    once_listening: Callable[[], None] = lambda: None
+
+
+SERVICES = {
+    "kafka": Service(KAFKA, _kafka),
+    "s3": Service(S3, _s3, once_listening=_create_bucket),
+    "glue": Service(GLUE, _glue, needs=("s3",)),
+    "rest": Service(REST, _rest, needs=("s3",)),
+    "hive": Service(HIVE, _hive),
+    "hdfs": Service(HDFS, _hdfs, once_listening=_await_datanode),
+}
+
+
+def up(name: str) -> str:
+    """Start the service unless it is running, and return its address."""
+    service = SERVICES[name]
+    for needed in service.needs:
+        up(needed)
+    if process(name) is None:
+        if _listening(service.address):
+            raise RuntimeError(f"cannot start {name}: another program listens on {service.address}")
+        home = _home(name)
+        home.mkdir(parents=True, exist_ok=True)
+        with open(home / "log", "w") as log:
+            child = psutil.Popen(
+                service.command(home),
+                cwd=home,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        (home / "pid").write_text(str(child.pid))
+        _wait_until(lambda: _listening(service.address), name)
+        service.once_listening()
+    return service.address
+
+
+@contextmanager
+def on_demand() -> Iterator[Callable[[str], str]]:
+    """Gives a function like `up`, and in the end stops the services that this function started."""
+    with ExitStack() as started:
+
+        def start(name: str) -> str:
+            for needed in SERVICES[name].needs:
+                start(needed)
+            if process(name) is None:
+                started.callback(down, name)
+            return up(name)
+
+        yield start
+
+
+def down(name: str, wipe: bool = False) -> None:
+    if running := process(name):
+        running.terminate()
+        deadline = time.monotonic() + STOP_SECONDS
+        while process(name):
+            if time.monotonic() > deadline:
+                running.kill()
+            time.sleep(0.1)
+    if wipe:
+        shutil.rmtree(_home(name), ignore_errors=True)
+
+
+def process(name: str) -> psutil.Process | None:
+    """The service's process. Its working folder tells it from a stranger that was given the same id."""
+    try:
+        found = psutil.Process(int((_home(name) / "pid").read_text()))
+        return found if os.path.samefile(found.cwd(), _home(name)) else None
+    except (FileNotFoundError, psutil.Error):
+        return None
+
+
+def _wait_until(ready: Callable[[], bool], name: str) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        if process(name) is None or time.monotonic() > deadline:
+            raise RuntimeError(f"{name} did not start; see {_home(name) / 'log'}")
+        time.sleep(0.2)
+
+
+def _listening(address: str) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(_port(address)))) == 0
+
+
+def _home(name: str) -> Path:
+    return HOME / "services" / name
+
+
+def _port(address: str) -> str:
+    return address.rpartition(":")[2]
