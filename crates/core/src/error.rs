@@ -103,6 +103,13 @@ impl Error {
         self
     }
 
+    /// The error with every registered secret hidden.
+    pub fn scrubbed(mut self) -> Self {
+        let Details { message, context, hint, .. } = &mut *self.0;
+        [message].into_iter().chain(context).chain(hint).for_each(|text| *text = crate::secrets::scrub(text));
+        self
+    }
+
     /// The error's kind.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

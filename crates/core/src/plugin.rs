@@ -109,7 +109,11 @@ impl Plugin {
     }
 
     /// Adds a source.
-    pub fn source<S: Source + 'static>(mut self, spec: ConnectorSpec, new: fn(&Options, &Context) -> Result<S>) -> Self {
+    pub fn source<S: Source + 'static>(
+        mut self,
+        spec: ConnectorSpec,
+        new: fn(&Options, &Context) -> Result<S>,
+    ) -> Self {
         self.sources.insert(spec.name.clone(), Box::new(move |options, job| Ok(Box::new(new(options, job)?))));
         self.manifest.sources.push(spec);
         self
@@ -126,7 +130,11 @@ impl Plugin {
     }
 
     /// Adds a sink.
-    pub fn sink<S: Sink + 'static>(mut self, spec: ConnectorSpec, new: fn(&Options, &SinkContext) -> Result<S>) -> Self {
+    pub fn sink<S: Sink + 'static>(
+        mut self,
+        spec: ConnectorSpec,
+        new: fn(&Options, &SinkContext) -> Result<S>,
+    ) -> Self {
         self.sinks.insert(spec.name.clone(), Box::new(move |options, job| Ok(Box::new(new(options, job)?))));
         self.manifest.sinks.push(spec);
         self

@@ -181,7 +181,8 @@ impl fmt::Display for ColumnType {
             Self::Array(element) => write!(out, "array<{element}>"),
             Self::Map { key, value } => write!(out, "map<{key}, {value}>"),
             Self::Row(columns) => {
-                let members: Vec<_> = columns.iter().map(|column| format!("{} = {}", column.name, column.kind)).collect();
+                let members: Vec<_> =
+                    columns.iter().map(|column| format!("{} = {}", column.name, column.kind)).collect();
                 write!(out, "{{{}}}", members.join(", "))
             }
             simple => out.write_str(&format!("{simple:?}").to_lowercase()),

@@ -37,11 +37,11 @@ pub trait Sink: Send {
     fn write(&mut self, batch: Batch) -> Result<Written>;
 
     /// Hands everything written since the last checkpoint to a [`Commit`], which runs on another thread while `write`
-    /// goes on. Commits run in order, one at a time; the next `prepare` may come before this one has run.
+    /// goes on. The next `prepare` comes only after that commit has succeeded.
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>>;
 }
 
-/// Publishes one checkpoint. Dropping it unfinished abandons the checkpoint, and every later one of that sink.
+/// Publishes one checkpoint. If it is dropped unfinished, the sink is dropped too.
 pub trait Commit: Send {
     /// Tries once. After a retryable error the engine backs off and calls again, so an attempt must first find out
     /// whether an earlier one took effect.
@@ -62,14 +62,17 @@ pub struct SinkContext {
     pub job: Context,
     /// The identity that the job's first source keeps its positions under.
     pub identity: String,
-    /// The tables known to flow into this sink. Empty when only the options are being checked.
+    /// The tables known to flow into this sink. Empty if none is known yet.
     pub tables: Vec<Table>,
+    /// Whether this instance gets no rows, and only keeps the positions of a job whose targets are made on demand.
+    #[serde(default)]
+    pub anchor: bool,
 }
 
 impl SinkContext {
     /// The context of a sink that `tables` flow into.
     pub fn new(job: Context, identity: impl Into<String>, tables: Vec<Table>) -> Self {
-        Self { job, identity: identity.into(), tables }
+        Self { job, identity: identity.into(), tables, anchor: false }
     }
 }
 

@@ -70,16 +70,18 @@ fn coerce(spec: &OptionSpec, value: &Value, jvm_only: &mut Vec<String>) -> Resul
     let word = scalar.as_deref().map(str::trim);
     let coerced = match &spec.kind {
         OptionKind::Text => Some(text(value).into()),
-        OptionKind::Integer { min, max } => {
-            word.and_then(|word| word.parse::<i64>().ok()).filter(|number| (min..=max).contains(&number)).map(Value::from)
-        }
+        OptionKind::Integer { min, max } => word
+            .and_then(|word| word.parse::<i64>().ok())
+            .filter(|number| (min..=max).contains(&number))
+            .map(Value::from),
         OptionKind::Number => {
             word.and_then(|word| word.parse::<f64>().ok()).filter(|number| number.is_finite()).map(Value::from)
         }
         OptionKind::Boolean => word.and_then(|word| word.to_lowercase().parse::<bool>().ok()).map(Value::from),
-        OptionKind::Choice { choices } => {
-            word.and_then(|word| choices.iter().find(|choice| choice.eq_ignore_ascii_case(word))).cloned().map(Value::from)
-        }
+        OptionKind::Choice { choices } => word
+            .and_then(|word| choices.iter().find(|choice| choice.eq_ignore_ascii_case(word)))
+            .cloned()
+            .map(Value::from),
         OptionKind::List => match value {
             Value::Array(items) => Some(items.iter().map(text).collect()),
             _ => word.map(|word| split_list(word).into()),
@@ -89,7 +91,9 @@ fn coerce(spec: &OptionSpec, value: &Value, jvm_only: &mut Vec<String>) -> Resul
             flatten("", value, &mut entries);
             entries.into()
         }),
-        OptionKind::Schema => DeclaredSchema::deserialize(value).ok().filter(|_| value.is_object()).map(|_| value.clone()),
+        OptionKind::Schema => {
+            DeclaredSchema::deserialize(value).ok().filter(|_| value.is_object()).map(|_| value.clone())
+        }
         OptionKind::Blocks { options } => blocks(spec, options, value, jvm_only)?,
         OptionKind::JvmOnly | OptionKind::Json => Some(value.clone()),
     };

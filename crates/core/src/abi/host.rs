@@ -1,0 +1,199 @@
+//! The runner's side of the boundary: opens libraries, and wraps their objects in the safe traits.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use abi_stable::library::AbiHeaderRef;
+use abi_stable::std_types::{RStr, RString};
+use serde::de::DeserializeOwned;
+
+use super::tables::{self, Host, Object, RootRef};
+use super::wire::{self, Call, Request};
+use crate::{
+    Batch, Cancel, Checkpoint, Chunk, Commit, Error, ErrorKind, Plugin, Positions, Pushdown, Result, Sink, SinkInfo,
+    Source, SourceInfo, Start, Stored, Table, Transform, TransformPlan, Transformed, Written,
+};
+
+/// An object that lives in a plugin.
+#[derive(Clone)]
+pub struct Remote(Arc<Owned>);
+
+struct Owned(Object);
+
+// SAFETY: the ABI requires that an object's functions can be called from any thread, also at the same time.
+unsafe impl Send for Owned {}
+// SAFETY: as above.
+unsafe impl Sync for Owned {}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: this is the object's only owner, so no call runs or follows.
+        unsafe { (self.0.release)(self.0.state) }
+    }
+}
+
+impl Remote {
+    /// Opens a library for the life of the process: its threads and its Arrow buffers may outlive any object.
+    pub fn load(path: &Path) -> Result<Self> {
+        let fault = |what: String| Error::new(ErrorKind::Plugin, format!("{} {what}", path.display()));
+        let reinstall = "remove the file, and run `sh bin/install-plugin.sh`";
+        let not_a_plugin = |why: String| fault(format!("is not a Frazil plugin: {why}")).hint(reinstall);
+        // SAFETY: opening runs the library's initialisers. Installing a plugin is trusting its code.
+        let library = unsafe { libloading::Library::new(path) }.map_err(|error| not_a_plugin(error.to_string()))?;
+        let library = Box::leak(Box::new(library));
+        // SAFETY: `export_plugin!` puts a header under this symbol, and `upgrade` checks its magic string first.
+        let header = unsafe { library.get::<AbiHeaderRef>(tables::SYMBOL) }
+            .map_err(|_| not_a_plugin("it does not call `export_plugin!`".to_owned()))?
+            .upgrade()
+            .map_err(|error| not_a_plugin(error.to_string().trim().to_owned()))?;
+
+        let rebuild = format!("build the plugin against frazil-core {}.x", tables::MAJOR);
+        let version = header.version_strings().version;
+        if version.split('.').next() != Some(tables::MAJOR) {
+            let ours = tables::MAJOR;
+            return Err(
+                fault(format!("was built for plugin ABI {version}, but this Frazil has ABI {ours}.x")).hint(rebuild)
+            );
+        }
+        // Unlike `init_root_module`, this lets a plugin of any minor version in.
+        let root: RootRef = header.check_layout().map_err(|error| {
+            log::debug!("{error}");
+            fault("does not have the layout of the plugin ABI".to_owned()).hint(rebuild)
+        })?;
+        Ok(Self(Arc::new(Owned(root.open()(Host { request: answer_request })))))
+    }
+
+    /// A plugin that is linked into this program.
+    pub fn linked(plugin: fn() -> Plugin) -> Self {
+        Self(Arc::new(Owned(super::guest::plugin_object(plugin))))
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.exchange(call).map(|(value, _)| value)
+    }
+
+    /// Sends a call that makes an object, and cancels that object with `cancel`.
+    pub fn make(&self, call: Call, cancel: &Cancel) -> Result<Self> {
+        let made = self.make_uncancelled(call)?;
+        let weak = Arc::downgrade(&made.0);
+        cancel.on_cancel(move || {
+            if let Some(owned) = weak.upgrade() {
+                // SAFETY: `owned` keeps the object from being released during the call.
+                unsafe { (owned.0.cancel)(owned.0.state) }
+            }
+        });
+        Ok(made)
+    }
+
+    fn make_uncancelled(&self, call: Call) -> Result<Self> {
+        let ((), object) = self.exchange(call)?;
+        object.ok_or_else(|| Error::new(ErrorKind::Plugin, "a plugin returned no object"))
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, call: Call) -> Result<(T, Option<Self>)> {
+        let envelope = wire::encode(&call)?;
+        drop(call);
+        let object = &self.0.0;
+        // SAFETY: the state belongs to these functions, and `self` keeps it from being released.
+        let reply = unsafe { (object.call)(object.state, envelope) };
+        let made = reply.object.into_option().map(|object| Self(Arc::new(Owned(object))));
+        match reply.outcome.into_result() {
+            Ok(envelope) => Ok((wire::decode(envelope)?, made)),
+            Err(json) => Err(serde_json::from_str(&json).unwrap_or_else(|_| Error::new(ErrorKind::Plugin, json))),
+        }
+    }
+
+    /// `describe` cannot fail in the traits, but a plugin can panic in it; so the engine asks through this.
+    pub fn try_describe<T: DeserializeOwned>(&self) -> Result<T> {
+        self.ask(Call::Describe)
+    }
+}
+
+extern "C" fn answer_request(json: RStr<'_>) -> RString {
+    match serde_json::from_str(&json) {
+        Ok(Request::LogLevel) => return format!("\"{}\"", log::max_level()).into(),
+        Ok(Request::Log { level, target, message }) => {
+            log::log!(target: &target, level.parse().unwrap_or(log::Level::Info), "{message}");
+        }
+        // A newer plugin may ask what this runner cannot answer.
+        Err(_) => {}
+    }
+    "null".into()
+}
+
+impl Source for Remote {
+    fn describe(&self) -> SourceInfo {
+        self.try_describe().unwrap_or_default()
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.ask(Call::Connect)
+    }
+
+    fn narrow(&mut self, needs: &Pushdown) -> Result<()> {
+        self.ask(Call::Narrow { needs: needs.clone() })
+    }
+
+    fn initial_positions(&mut self) -> Result<Start> {
+        self.ask(Call::InitialPositions)
+    }
+
+    fn start(&mut self, positions: &Positions) -> Result<()> {
+        self.ask(Call::Start { positions: positions.clone() })
+    }
+
+    fn poll(&mut self, timeout: Duration) -> Result<Chunk> {
+        self.ask(Call::Poll { timeout_ms: timeout.as_millis() as u64 })
+    }
+
+    fn verify(&mut self) -> Result<()> {
+        self.ask(Call::Verify)
+    }
+
+    fn committed(&mut self, positions: &Positions) -> Result<()> {
+        self.ask(Call::Committed { positions: positions.clone() })
+    }
+}
+
+impl Transform for Remote {
+    fn plan(&mut self, inputs: &[Vec<Table>]) -> Result<TransformPlan> {
+        self.ask(Call::Plan { inputs: inputs.to_vec() })
+    }
+
+    fn apply(&mut self, input: usize, batch: Batch) -> Result<Transformed> {
+        self.ask(Call::Apply { input, batch })
+    }
+
+    fn finish(&mut self) -> Result<Option<Transformed>> {
+        self.ask(Call::Finish)
+    }
+}
+
+impl Sink for Remote {
+    fn describe(&self) -> SinkInfo {
+        self.try_describe().unwrap_or_default()
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.ask(Call::Connect)
+    }
+
+    fn stored(&mut self) -> Result<Stored> {
+        self.ask(Call::Stored)
+    }
+
+    fn open(&mut self, first_start: bool) -> Result<()> {
+        self.ask(Call::Open { first_start })
+    }
+
+    fn write(&mut self, batch: Batch) -> Result<Written> {
+        self.ask(Call::Write { batch })
+    }
+
+    fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
+        // A commit shares its sink's cancel flag.
+        let commit = self.make_uncancelled(Call::Prepare { checkpoint })?;
+        Ok(Box::new(move || commit.ask(Call::Attempt)))
+    }
+}

@@ -1,0 +1,136 @@
+//! The messages that cross the boundary, and their encoding.
+//!
+//! Either side ignores fields that it does not know, and a plugin answers an unknown call with an error. So a release
+//! may add calls, and fields that have a default, but may not rename or remove any.
+
+use std::cell::RefCell;
+
+use arrow::array::{Array, RecordBatch, StructArray};
+use arrow::datatypes::Schema;
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::tables::{Attachment, Envelope};
+use crate::batch::record_batch;
+use crate::{Batch, Checkpoint, Context, Error, ErrorKind, Options, Positions, Pushdown, Result, SinkContext, Table};
+
+/// From the runner to an object.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "call")]
+pub enum Call {
+    Manifest,
+    Command { name: String, arguments: Value },
+    NewSource { name: String, options: Options, context: Context },
+    NewTransform { name: String, options: Options, context: Context },
+    NewSink { name: String, options: Options, context: SinkContext },
+    Describe,
+    Connect,
+    Narrow { needs: Pushdown },
+    InitialPositions,
+    Start { positions: Positions },
+    Poll { timeout_ms: u64 },
+    Verify,
+    Committed { positions: Positions },
+    Plan { inputs: Vec<Vec<Table>> },
+    Apply { input: usize, batch: Batch },
+    Finish,
+    Stored,
+    Open { first_start: bool },
+    Write { batch: Batch },
+    Prepare { checkpoint: Checkpoint },
+    Attempt,
+}
+
+/// From a plugin to the runner.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "request")]
+pub enum Request {
+    LogLevel,
+    Log { level: String, target: String, message: String },
+}
+
+thread_local! {
+    /// The batches of the message that this thread is encoding or decoding. Serde has no other way to pass them.
+    static ATTACHED: RefCell<Vec<RecordBatch>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn encode(value: &impl Serialize) -> Result<Envelope> {
+    let json = serde_json::to_string(value);
+    let attachments = ATTACHED.take().into_iter().map(export).collect::<Result<_>>()?;
+    Ok(Envelope { json: json.map_err(Error::other)?.into(), attachments })
+}
+
+pub fn decode<T: DeserializeOwned>(envelope: Envelope) -> Result<T> {
+    ATTACHED.set(envelope.attachments.into_iter().map(import).collect::<Result<_>>()?);
+    let value = serde_json::from_str(&envelope.json);
+    ATTACHED.take();
+    value.map_err(|error| {
+        Error::new(ErrorKind::Plugin, format!("the runner and a plugin do not understand each other: {error}"))
+            .hint("install a runner and a plugin of the same release")
+    })
+}
+
+fn export(batch: RecordBatch) -> Result<Attachment> {
+    let schema = FFI_ArrowSchema::try_from(batch.schema_ref().as_ref())?;
+    Ok(Attachment { schema, array: FFI_ArrowArray::new(&StructArray::from(batch).into_data()) })
+}
+
+fn import(attachment: Attachment) -> Result<RecordBatch> {
+    let schema = Schema::try_from(&attachment.schema)?;
+    // SAFETY: the other side's `export` made the array and its schema from one valid batch.
+    let rows = StructArray::from(unsafe { from_ffi(attachment.array, &attachment.schema) }?);
+    let length = rows.len();
+    record_batch(schema.into(), rows.into_parts().1, length)
+}
+
+/// Sends a batch as an attachment.
+pub mod rows {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(batch: &RecordBatch, out: S) -> Result<S::Ok, S::Error> {
+        let index = ATTACHED.with_borrow_mut(|attached| {
+            attached.push(batch.clone());
+            attached.len() - 1
+        });
+        index.serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<RecordBatch, D::Error> {
+        let index = usize::deserialize(input)?;
+        ATTACHED.with_borrow(|attached| attached.get(index).cloned()).ok_or_else(|| D::Error::custom("no attachment"))
+    }
+}
+
+/// Sends a schema as an attachment with no rows.
+pub mod schema {
+    use arrow::datatypes::SchemaRef;
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(schema: &SchemaRef, out: S) -> Result<S::Ok, S::Error> {
+        rows::serialize(&RecordBatch::new_empty(schema.clone()), out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<SchemaRef, D::Error> {
+        rows::deserialize(input).map(|batch| batch.schema())
+    }
+}
+
+/// Sends bytes as base64.
+pub mod bytes {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(bytes: &Option<Vec<u8>>, out: S) -> Result<S::Ok, S::Error> {
+        bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes)).serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<u8>>, D::Error> {
+        Option::<String>::deserialize(input)?
+            .map(|text| BASE64_STANDARD.decode(text).map_err(D::Error::custom))
+            .transpose()
+    }
+}

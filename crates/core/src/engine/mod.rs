@@ -1,0 +1,108 @@
+//! Runs a [`Job`] on the installed plugins.
+//!
+//! A job falls into pipelines: groups of steps that streams connect. Each is built (`pipeline`), finds its place
+//! (`resume`) and runs with a thread per step (`stages`), while `coordinator` takes checkpoints and commits them.
+
+mod backoff;
+mod bad_records;
+mod control;
+mod coordinator;
+mod graph;
+mod pipeline;
+mod placeholders;
+mod progress;
+mod registry;
+mod resume;
+mod router;
+mod stages;
+mod state_file;
+mod streams;
+mod supervisor;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+pub use control::Control;
+pub use progress::{Counts, Progress};
+pub use registry::{Registry, install};
+
+use crate::job::Job;
+use crate::{Cancel, Result};
+
+/// What to do about stored positions when a job starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartFrom {
+    /// Go on from them. Stop if they are stored only under another identity.
+    #[default]
+    Stored,
+    /// Replace this job's positions from the start mode.
+    Reset,
+    /// Take over the positions of another identity.
+    Adopt,
+    /// Leave another identity's positions alone, and begin from the start mode.
+    Apart,
+}
+
+/// How to run a job.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// What to do about stored positions.
+    pub start_from: StartFrom,
+    /// Where positions are kept if no sink can store them. By default `FRAZIL_STATE_DIR`, else `frazil` in
+    /// `XDG_STATE_HOME`, else `~/.local/state/frazil`.
+    pub state_folder: Option<PathBuf>,
+    /// Stops the job from another thread.
+    pub control: Control,
+    /// Shows the job to another thread.
+    pub progress: Progress,
+}
+
+/// How a job ended well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// Every input ended, and everything is committed.
+    Finished,
+    /// [`Control::stop`] was called.
+    Stopped,
+}
+
+/// Runs a job until it ends, is stopped or fails. Logs a line for each source that says where it starts.
+pub fn run(job: &Job, registry: &Registry, options: &RunOptions) -> Result<Outcome> {
+    // Every mistake in the file is found before any pipeline changes anything.
+    check(job, registry, false)?;
+    let graphs = graph::split(job)?;
+    std::thread::scope(|scope| {
+        let supervise = |graph| {
+            let outcome = supervisor::supervise(job, graph, registry, options);
+            if outcome.is_err() {
+                options.control.stop();
+            }
+            outcome
+        };
+        let threads: Vec<_> = graphs.iter().map(|graph| scope.spawn(move || supervise(graph))).collect();
+        threads.into_iter().map(stages::join).try_fold(Outcome::Finished, |worst, outcome| Ok(worst.max(outcome?)))
+    })
+}
+
+/// Checks a job without moving data and, if `connect`, tries every system that it names. Logs the job's warnings,
+/// and returns a line for each source and target.
+pub fn check(job: &Job, registry: &Registry, connect: bool) -> Result<Vec<String>> {
+    let mut jvm_options = job.jvm_options.clone();
+    let mut lines = Vec::new();
+    job.secrets.iter().for_each(|secret| crate::secrets::register(secret));
+    for graph in &graph::split(job)? {
+        let pipeline = pipeline::Pipeline::build(job, graph, registry, &Cancel::default(), connect)?;
+        jvm_options.extend(pipeline.jvm_options.iter().cloned());
+        lines.extend(pipeline.describe());
+    }
+    jvm_options.sort();
+    jvm_options.dedup();
+    if !jvm_options.is_empty() {
+        log::warn!("these options only concern a JVM or its cluster, and have no effect: {}", jvm_options.join(", "));
+    }
+    Ok(lines)
+}

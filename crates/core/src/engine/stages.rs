@@ -1,0 +1,194 @@
+//! The loop that each kind of step runs on its thread.
+
+use std::thread::ScopedJoinHandle;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
+
+use super::backoff::Backoff;
+use super::bad_records::Rejections;
+use super::coordinator::{Event, Run};
+use super::pipeline::{SourceNode, TransformNode};
+use super::router::Router;
+use super::streams::{Barrier, Inlet, Outlet, Packet};
+use crate::job::Settings;
+use crate::{Chunk, Error, Flow, Result, Source, Transform};
+
+/// Also the longest that an idle source keeps a checkpoint waiting.
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// From the coordinator to a source.
+pub enum Order {
+    Checkpoint {
+        last: bool,
+        end_of_input: bool,
+    },
+    /// The last checkpoint is committed everywhere.
+    Committed,
+}
+
+pub fn join<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().unwrap_or_else(|_| Err(Error::other("a thread of the engine panicked")))
+}
+
+pub fn run_source(
+    run: &Run<'_>,
+    index: usize,
+    node: &mut SourceNode<'_>,
+    orders: &Receiver<Order>,
+    outlet: &Outlet,
+    rejections: &Rejections<'_>,
+) -> Result<()> {
+    let mut backoff = Backoff::new(node.info.subject.clone(), run.settings.checkpoint_timeout, run.progress);
+    let mut pace = Pace::new(run.settings);
+    let mut reading = true;
+    let mut pause = Duration::ZERO;
+    let (mut at_barrier, mut reported) = (node.positions.clone(), None);
+    loop {
+        let pause_ends = Instant::now() + pause;
+        let order = if reading { orders.recv_timeout(pause) } else { orders.recv().map_err(RecvTimeoutError::from) };
+        pause = pause_ends.saturating_duration_since(Instant::now());
+        match order {
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Ok(Order::Checkpoint { last, end_of_input }) => {
+                backoff.retry(&run.attempt.cancel, || node.source.verify())?;
+                at_barrier.clone_from(&node.positions);
+                let barrier = Barrier { positions: [(index, at_barrier.clone())].into(), last, end_of_input };
+                rejections.pass_on(&barrier)?;
+                outlet.send(Packet::Barrier(barrier))?;
+                reading &= !last;
+            }
+            Ok(Order::Committed) if reported.as_ref() == Some(&at_barrier) => {}
+            Ok(Order::Committed) => match node.source.committed(&at_barrier) {
+                Ok(()) => reported = Some(at_barrier.clone()),
+                Err(error) => log::warn!("{}: {error}", node.info.subject),
+            },
+            Err(RecvTimeoutError::Timeout) => match node.source.poll(POLL_TIMEOUT) {
+                Err(error) => pause = backoff.failed(error)?,
+                Ok(chunk) => {
+                    backoff.succeeded();
+                    let records = count(run, node, &chunk);
+                    pause = pace.pause_after(records, chunk.bytes);
+                    rejections.handle(Some(index), chunk.rejected)?;
+                    outlet.send_rows(Some(index), chunk.batches)?;
+                    node.positions.extend(chunk.positions);
+                    match chunk.flow {
+                        Flow::Open => {}
+                        Flow::SplitsChanged if !run.resumes => node.source.start(&node.positions)?,
+                        flow => {
+                            reading = false;
+                            run.report(if flow == Flow::Finished { Event::Finished } else { Event::SplitsChanged });
+                        }
+                    }
+                }
+            },
+        }
+    }
+}
+
+fn count(run: &Run<'_>, node: &SourceNode<'_>, chunk: &Chunk) -> u64 {
+    let records = (chunk.batches.iter().map(|batch| batch.len()).sum::<usize>() + chunk.rejected.len()) as u64;
+    let mut counts = run.progress.edit();
+    counts.read += records;
+    counts.read_bytes += chunk.bytes;
+    let lag = if chunk.flow == Flow::Finished { Some(0) } else { chunk.lag };
+    counts.lags.extend(lag.map(|lag| (node.step.output.clone(), lag)));
+    records
+}
+
+/// Keeps a source's average rate under the job's limits.
+struct Pace<'a> {
+    settings: &'a Settings,
+    free_at: Instant,
+}
+
+impl<'a> Pace<'a> {
+    fn new(settings: &'a Settings) -> Self {
+        Self { settings, free_at: Instant::now() }
+    }
+
+    fn pause_after(&mut self, records: u64, bytes: u64) -> Duration {
+        let seconds = |amount: u64, limit: Option<u64>| limit.map_or(0.0, |limit| amount as f64 / limit.max(1) as f64);
+        let cost = seconds(records, self.settings.rows_per_second).max(seconds(bytes, self.settings.bytes_per_second));
+        let now = Instant::now();
+        // Idle time earns no more credit than the poll itself took.
+        self.free_at = self.free_at.max(now.checked_sub(POLL_TIMEOUT).unwrap_or(now)) + Duration::from_secs_f64(cost);
+        self.free_at.saturating_duration_since(now)
+    }
+}
+
+pub fn run_transform(
+    node: &mut TransformNode<'_>,
+    inlet: &mut Inlet,
+    outlet: &Outlet,
+    rejections: &Rejections<'_>,
+) -> Result<()> {
+    loop {
+        match inlet.receive()? {
+            (input, Packet::Rows { source, batch }) => {
+                let output = node.transform.apply(input, batch)?;
+                rejections.handle(source, output.rejected)?;
+                outlet.send_rows(source, output.batches)?;
+            }
+            (_, Packet::Barrier(barrier)) => {
+                while barrier.end_of_input
+                    && let Some(output) = node.transform.finish()?
+                {
+                    rejections.handle(None, output.rejected)?;
+                    outlet.send_rows(None, output.batches)?;
+                }
+                rejections.pass_on(&barrier)?;
+                outlet.send(Packet::Barrier(barrier.clone()))?;
+                if barrier.last {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+pub fn run_sink(run: &Run<'_>, router: &mut Router<'_>, inlet: &mut Inlet, rejections: &Rejections<'_>) -> Result<()> {
+    // When the running commit began, and a channel that closes when it ends.
+    let mut committing: Option<(Instant, Receiver<()>)> = None;
+    let mut wants_checkpoint = false;
+    loop {
+        match inlet.receive()?.1 {
+            Packet::Rows { source, batch } => {
+                // Uncommitted work must not grow without bound behind a commit that is stuck.
+                let overdue = |(began, _): &mut (Instant, _)| {
+                    wants_checkpoint || began.elapsed() > run.settings.checkpoint_interval
+                };
+                if let Some((_, ended)) = committing.take_if(overdue) {
+                    while ended.recv_timeout(POLL_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+                        run.attempt.cancel.check()?;
+                    }
+                }
+                let (written, rows) = router.write(source, batch)?;
+                if !router.lineage.dead_letters {
+                    run.progress.edit().written += rows;
+                }
+                rejections.handle(source, written.rejected)?;
+                if written.checkpoint_soon && !std::mem::replace(&mut wants_checkpoint, true) {
+                    run.report(Event::CheckpointSoon);
+                }
+            }
+            Packet::Barrier(barrier) => {
+                rejections.pass_on(&barrier)?;
+                let mut commits = Vec::new();
+                for target in &mut router.targets {
+                    // An anchor keeps the place of targets made on demand, so they commit only rows.
+                    let progress_due = !router.on_demand && run.is_progress_due(target, &barrier);
+                    commits.extend(target.prepare_if_due(&barrier, progress_due)?);
+                }
+                commits.iter_mut().filter(|_| router.lineage.dead_letters).for_each(|commit| commit.rows = 0);
+                let (in_progress, ended) = bounded(0);
+                (committing, wants_checkpoint) = (Some((Instant::now(), ended)), false);
+                let last = barrier.last;
+                run.report(Event::Prepared { commits, barrier, in_progress });
+                if last {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}

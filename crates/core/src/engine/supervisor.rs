@@ -1,0 +1,99 @@
+//! Runs one pipeline, and restarts it from its stored positions when that can help.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::control::Attempt;
+use super::coordinator::{Ending, Run};
+use super::graph::Graph;
+use super::pipeline::Pipeline;
+use super::{Outcome, Registry, RunOptions, StartFrom, resume};
+use crate::job::Job;
+use crate::{ErrorKind, Mode, Result};
+
+const DEFAULT_RESTARTS: u32 = 3;
+const TROUBLE: &str = "restarting";
+
+/// What one attempt leaves for the next.
+struct History {
+    start_from: StartFrom,
+    /// Whether the job has ever got as far as reading. Before that, an outage is more likely a wrong address.
+    started: bool,
+    /// Whether starting again would not repeat rows.
+    restartable: bool,
+}
+
+pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &RunOptions) -> Result<Outcome> {
+    let RunOptions { control, progress, .. } = options;
+    let mut history = History { start_from: options.start_from, started: false, restartable: true };
+    let mut failures = 0;
+    loop {
+        let (attempt, commits_before) = (control.new_attempt(), progress.counts().commits);
+        let error = match run_attempt(job, graph, registry, options, &attempt, &mut history) {
+            Ok(outcome) => return Ok(outcome),
+            Err(_) if control.is_stopping() && !attempt.reading.load(Ordering::SeqCst) => return Ok(Outcome::Stopped),
+            Err(error) => error,
+        };
+        drop(attempt);
+        let fenced = error.kind() == ErrorKind::Fenced;
+        if fenced && control.is_stopping() {
+            log::info!("another process has committed the same records: {error}");
+            return Ok(Outcome::Stopped);
+        }
+        // Being fenced is no failure: the other process has made progress.
+        failures = if progress.counts().commits > commits_before { 0 } else { failures } + u32::from(!fenced);
+        let outlasts = job.mode == Mode::Streaming && error.kind() == ErrorKind::Unavailable;
+        let patient =
+            job.settings.retry_times.map_or(outlasts || failures <= DEFAULT_RESTARTS, |most| failures <= most);
+        let helps = fenced || (error.is_retryable() && history.started && patient);
+        if !helps || !history.restartable || control.is_stopping() {
+            return Err(error);
+        }
+
+        let cause = if fenced { "another process is writing the same records" } else { "the job failed" };
+        log::warn!("{cause}; resuming from the stored positions: {error}");
+        progress.edit().restarts += 1;
+        progress.edit().troubles.insert(TROUBLE.to_owned(), error.message().to_owned());
+        let pause = job.settings.retry_interval.mul_f64(if fenced { fastrand::f64() } else { 1.0 });
+        if control.sleep(pause).is_err() {
+            return Ok(Outcome::Stopped);
+        }
+    }
+}
+
+fn run_attempt(
+    job: &Job,
+    graph: &Graph<'_>,
+    registry: &Registry,
+    options: &RunOptions,
+    attempt: &Attempt,
+    history: &mut History,
+) -> Result<Outcome> {
+    let mut pipeline = Pipeline::build(job, graph, registry, &attempt.cancel, true)?;
+    let one_commit = pipeline.is_one_commit();
+    let resumes = !one_commit && !pipeline.holds_rows;
+    let (control, progress) = (&options.control, &options.progress);
+    let run = Run { settings: &job.settings, attempt, control, progress, one_commit, resumes };
+    loop {
+        let resumed = resume::resume(&mut pipeline, history.start_from, options)?;
+        run.commit(resumed.commits)?;
+        resumed.lines.iter().for_each(|line| log::info!("{line}"));
+        let restartable = resumes && pipeline.sources.iter().all(|node| node.info.resumable);
+        *history = History { start_from: StartFrom::Stored, started: true, restartable };
+        progress.edit().started.get_or_insert_with(Instant::now);
+        progress.edit().troubles.remove(TROUBLE);
+
+        attempt.reading.store(true, Ordering::SeqCst);
+        if attempt.cancel.is_cancelled() {
+            return Ok(Outcome::Stopped);
+        }
+        match run.drive(&mut pipeline)? {
+            Ending::Finished => return Ok(Outcome::Finished),
+            Ending::Stopped => return Ok(Outcome::Stopped),
+            Ending::SplitsChanged => attempt.reading.store(false, Ordering::SeqCst),
+        }
+        for node in &mut pipeline.sources {
+            node.info = node.source.try_describe()?;
+        }
+    }
+}
