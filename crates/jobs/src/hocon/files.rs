@@ -1,0 +1,99 @@
+//! Reading a job file and finding the files that it includes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use frazil_core::{Error, Result};
+
+use super::Place;
+use crate::Access;
+
+/// The most text in a job, includes counted.
+const MAX_BYTES: usize = 4 << 20;
+const MAX_INCLUDES: usize = 256;
+
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let failed = |message: &str| Error::config(message).context(path.display());
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| failed(&format!("cannot read the file: {error}")))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(too_large().context(path.display()));
+    }
+    if bytes.contains(&0) {
+        return Err(failed("the file is UTF-16, or not text at all").hint("save it as UTF-8"));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let at = Place { file: path.display().to_string().into(), line: valid.split(|byte| *byte == b'\n').count() };
+        at.error("this line is not UTF-8").hint("save the file as UTF-8")
+    })
+}
+
+fn too_large() -> Error {
+    Error::config(format!("a job may hold at most {} MiB of text, includes counted", MAX_BYTES >> 20))
+}
+
+/// An `include` statement.
+pub(super) struct Include {
+    pub(super) at: Place,
+    pub(super) name: String,
+    pub(super) required: bool,
+    /// Written as `file("name")`, which is looked for in the working directory first.
+    pub(super) from_working_directory: bool,
+}
+
+/// The files being parsed, outermost first, and what they have used of the limits.
+pub(super) struct Files {
+    access: Access,
+    open: Vec<PathBuf>,
+    bytes: usize,
+    includes: usize,
+}
+
+impl Files {
+    pub(super) fn new(access: Access) -> Self {
+        Self { access, open: Vec::new(), bytes: 0, includes: 0 }
+    }
+
+    pub(super) fn enter(&mut self, path: &Path, text: &str) -> Result<()> {
+        self.open.push(path.to_owned());
+        self.bytes += text.len();
+        if self.bytes > MAX_BYTES { Err(too_large().context(path.display())) } else { Ok(()) }
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.open.pop();
+    }
+
+    /// The file that the statement names; none if it is missing and not required.
+    pub(super) fn find(&mut self, include: &Include) -> Result<Option<PathBuf>> {
+        let Include { at, name, .. } = include;
+        if self.access == Access::TextOnly {
+            return Err(at.error("this job may not include files").hint("put the included text into the job"));
+        }
+        self.includes += 1;
+        if self.includes > MAX_INCLUDES {
+            return Err(at.error(format!("a job may have at most {MAX_INCLUDES} includes")));
+        }
+        let working_directory = include.from_working_directory.then_some(Path::new(""));
+        let folders = working_directory.into_iter().chain(self.open.last().and_then(|file| file.parent()));
+        let mut candidates =
+            folders.flat_map(|folder| ["", ".conf", ".json"].map(|ending| folder.join(format!("{name}{ending}"))));
+        let Some(path) = candidates.find(|path| path.is_file()) else {
+            let missing = format!("the included file `{name}` does not exist");
+            if include.required {
+                return Err(at.error(missing).hint("a relative name starts at the folder of the including file"));
+            }
+            frazil_core::log::warn!("{at}: {missing}; going on without it");
+            return Ok(None);
+        };
+        let real = path.canonicalize().map_err(|error| at.error(format!("cannot include `{name}`: {error}")))?;
+        if self.open.iter().any(|open| open.canonicalize().is_ok_and(|open| open == real)) {
+            return Err(at.error(format!("`{name}` includes itself")).hint("remove one include of the cycle"));
+        }
+        Ok(Some(path))
+    }
+}

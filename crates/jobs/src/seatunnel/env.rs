@@ -1,0 +1,146 @@
+//! The `env` section.
+
+use std::time::Duration;
+
+use frazil_core::job::{Job, Settings};
+use frazil_core::{Mode, OptionSpec, Result};
+
+use super::shade::Shade;
+use super::{check, members_of};
+use crate::hocon::{Content, Members, Node};
+
+const DEFAULT_JOB_NAME: &str = "SeaTunnel_Job";
+/// Keys under these names tune Spark or Flink, but for those that are aliases of our options.
+const JVM_FAMILIES: [&str; 3] = ["spark", "flink", "execution"];
+const LARGEST: i64 = i32::MAX as i64;
+
+/// The options of a job's `env` section.
+pub fn env_options() -> Vec<OptionSpec> {
+    let defaults = Settings::default();
+    let checkpoint = |name: &str, flink_name: &str, least, default: Duration, description| {
+        OptionSpec::integer(name, least..=i64::MAX, description)
+            .default(default.as_millis() as u64)
+            .alias(&format!("execution.checkpoint.{flink_name}"))
+            .alias(&format!("execution.checkpointing.{flink_name}"))
+            .alias(&format!("flink.execution.checkpointing.{flink_name}"))
+    };
+    vec![
+        OptionSpec::text("job.name", "The job's name. Stored positions belong to it unless a source has a group.")
+            .default(DEFAULT_JOB_NAME),
+        OptionSpec::choice("job.mode", &["BATCH", "STREAMING"], "Whether the job ends by itself or waits for more.")
+            .default("BATCH"),
+        OptionSpec::integer(
+            "job.threads",
+            1..=1024,
+            "The threads that each connector computes on; all cores if unset.",
+        ),
+        OptionSpec::integer("job.max_tables", 1..=LARGEST, "The most tables or topics that one sink may write.")
+            .default(defaults.max_tables),
+        OptionSpec::integer(
+            "job.retry.times",
+            0..=LARGEST,
+            "How many restarts in a row end the job. If unset: 3, but a streaming job outlasts any outage.",
+        )
+        .alias("execution.restart.attempts"),
+        OptionSpec::integer("job.retry.interval.seconds", 0..=LARGEST, "The pause before a restart.")
+            .default(defaults.retry_interval.as_secs()),
+        checkpoint(
+            "checkpoint.interval",
+            "interval",
+            1,
+            defaults.checkpoint_interval,
+            "Milliseconds from one commit to the next.",
+        ),
+        checkpoint(
+            "checkpoint.timeout",
+            "timeout",
+            1,
+            defaults.checkpoint_timeout,
+            "Milliseconds for which a failing commit or read is retried before the job restarts.",
+        ),
+        checkpoint(
+            "min-pause",
+            "min-pause",
+            -1,
+            defaults.checkpoint_min_pause,
+            "The least milliseconds from the end of a commit to the next checkpoint.",
+        ),
+        OptionSpec::integer("read_limit.rows_per_second", 1..=i64::MAX, "The most records a source reads a second."),
+        OptionSpec::integer("read_limit.bytes_per_second", 1..=i64::MAX, "The most bytes a source reads a second."),
+        super::step::parallelism().alias("execution.parallelism"),
+        OptionSpec::choice("shade.identifier", &["base64", "default"], "How the steps' credentials are encoded."),
+        OptionSpec::list("shade.options", "More keys whose values are encoded."),
+        OptionSpec::jvm_only("shade.properties"),
+        OptionSpec::jvm_only("jars"),
+        OptionSpec::jvm_only("tag_filter"),
+        OptionSpec::jvm_only("custom_parameters"),
+        OptionSpec::jvm_only("savemode.execute.location"),
+    ]
+}
+
+/// Sets the job's name, mode and settings, and says how its steps' secrets are encoded.
+pub(super) fn apply(env: Option<Node>, job: &mut Job) -> Result<Shade> {
+    let Some(env) = env else {
+        job.name = DEFAULT_JOB_NAME.to_owned();
+        return Ok(Shade::default());
+    };
+    let specs = env_options();
+    let mut ours = Members::new();
+    for (key, node) in members_of(&env, "`env`")? {
+        sort_key(&specs, key.clone(), node, &mut ours, &mut job.jvm_options);
+    }
+    let options = check(&specs, &ours, &env.at)?;
+    job.jvm_options.extend_from_slice(options.jvm_only());
+    job.name = options.get("job.name")?;
+    if job.name.trim().is_empty() {
+        return Err(ours.get("job.name").unwrap_or(&env).at.error("`job.name` is empty").hint("name the job"));
+    }
+    job.mode = if options.get::<String>("job.mode")? == "STREAMING" { Mode::Streaming } else { Mode::Batch };
+    let milliseconds = |name| options.get::<i64>(name).map(|count| Duration::from_millis(count.max(0).unsigned_abs()));
+    let settings = &mut job.settings;
+    settings.checkpoint_interval = milliseconds("checkpoint.interval")?;
+    settings.checkpoint_timeout = milliseconds("checkpoint.timeout")?;
+    settings.checkpoint_min_pause = milliseconds("min-pause")?;
+    settings.retry_times = options.optional("job.retry.times")?;
+    settings.retry_interval = Duration::from_secs(options.get("job.retry.interval.seconds")?);
+    settings.threads = options.optional("job.threads")?;
+    settings.max_tables = options.get("job.max_tables")?;
+    settings.rows_per_second = options.optional("read_limit.rows_per_second")?;
+    settings.bytes_per_second = options.optional("read_limit.bytes_per_second")?;
+    Ok(match options.optional::<String>("shade.identifier")?.as_deref() {
+        Some("base64") => Shade::base64(options.optional("shade.options")?.unwrap_or_default()),
+        _ => Shade::default(),
+    })
+}
+
+/// Files a key under our options or the JVM's.
+fn sort_key(specs: &[OptionSpec], key: String, node: &Node, ours: &mut Members, jvm: &mut Vec<String>) {
+    let aliases = || specs.iter().flat_map(|spec| &spec.aliases);
+    if !key.split('.').next().is_some_and(|family| JVM_FAMILIES.contains(&family)) {
+        ours.insert(key, node.clone());
+    } else if aliases().any(|alias| *alias == key) {
+        let duration = node.to_json().as_str().and_then(flink_milliseconds).filter(|_| key.contains("checkpoint"));
+        let content = duration.map_or_else(|| node.content.clone(), |count| Content::Word(count.to_string()));
+        ours.insert(key, Node { at: node.at.clone(), content });
+    } else if let Some(members) = node.members()
+        && aliases().any(|alias| alias.starts_with(&format!("{key}.")))
+    {
+        members.iter().for_each(|(member, node)| sort_key(specs, format!("{key}.{member}"), node, ours, jvm));
+    } else {
+        jvm.push(key);
+    }
+}
+
+/// Reads a duration as Flink spells it, such as `10 s` or `1min`.
+fn flink_milliseconds(text: &str) -> Option<u64> {
+    let (count, unit) = text.split_at(text.find(|character: char| character.is_ascii_alphabetic())?);
+    let factor = match unit.trim().to_lowercase().as_str() {
+        "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1000,
+        "m" | "min" | "minute" | "minutes" => 60_000,
+        "h" | "hour" | "hours" => 3_600_000,
+        "d" | "day" | "days" => 86_400_000,
+        _ => return None,
+    };
+    count.trim().parse::<u64>().ok()?.checked_mul(factor)
+}

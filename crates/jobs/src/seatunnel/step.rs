@@ -1,0 +1,107 @@
+//! One block of a `source`, `transform` or `sink` section.
+
+use frazil_core::job::{BadRecords, Step};
+use frazil_core::{Error, OptionSpec, Options, Result, Role};
+use serde_json::{Map, Value};
+
+use super::shade::Shade;
+use super::{check, members_of, schema};
+use crate::hocon::{Content, Members, Node, PLUGIN_NAME};
+
+pub(super) const INPUT: &str = "plugin_input";
+pub(super) const OUTPUT: &str = "plugin_output";
+pub(super) const DEAD_LETTER_OUTPUT: &str = "dead_letter_output";
+const BAD_RECORDS: &str = "format_error_handle_way";
+/// Options whose entries each describe a table, and so may have a schema.
+const TABLE_LISTS: [&str; 2] = ["tables_configs", "table_list"];
+
+pub(super) fn parallelism() -> OptionSpec {
+    OptionSpec::integer("parallelism", 1..=i64::MAX, "Accepted for SeaTunnel's sake; `job.threads` sets the threads.")
+}
+
+/// The options that every step of a role takes, whatever its connector.
+pub fn step_options(role: Role) -> Vec<OptionSpec> {
+    let name = OptionSpec::text(PLUGIN_NAME, "The connector; by default the name of the block.").required();
+    let input = OptionSpec::list(INPUT, "The streams that the step consumes.").alias("source_table_name");
+    let output = OptionSpec::text(OUTPUT, "The name of the stream that the step produces.").alias("result_table_name");
+    let mut options = vec![name, parallelism()];
+    match role {
+        Role::Source => options.extend([
+            output,
+            OptionSpec::choice(BAD_RECORDS, &["fail", "skip", "dead_letter"], "What becomes of a bad record.")
+                .default("fail"),
+            OptionSpec::text(DEAD_LETTER_OUTPUT, "The name of the stream of bad records, for a sink to consume."),
+        ]),
+        Role::Transform => options.extend([input, output]),
+        Role::Sink => options.extend([
+            input,
+            OptionSpec::integer(
+                "multi_table_sink_replica",
+                1..=i64::MAX,
+                "Accepted for SeaTunnel's sake; `job.threads` sets the threads.",
+            ),
+        ]),
+    }
+    options
+}
+
+pub(super) fn step(block: &Node, role: Role, shade: &mut Shade) -> Result<Step> {
+    let specs = step_options(role);
+    let mut step = Step::default();
+    step.location = Some(block.at.location());
+    let (mut common, mut own) = (Members::new(), Members::new());
+    for (key, node) in members_of(block, "a step")? {
+        let spec = specs.iter().find(|spec| spec.name == *key || spec.aliases.contains(key));
+        // Wiring errors name the option by its new name, however it was written.
+        for name in [key].into_iter().chain(spec.map(|spec| &spec.name)) {
+            step.option_locations.insert(name.clone(), node.at.location());
+        }
+        for (inner_key, inner) in node.members().into_iter().flatten() {
+            step.option_locations.insert(format!("{key}.{inner_key}"), inner.at.location());
+        }
+        // The connector's declaration could suggest nothing for a slip in one of these names.
+        let is_close = |name: &String| strsim::osa_distance(&key.to_lowercase(), name) <= 2;
+        let is_common = specs.iter().any(|spec| is_close(&spec.name) || spec.aliases.iter().any(is_close));
+        if is_common { &mut common } else { &mut own }.insert(key.clone(), node.clone());
+    }
+    let common = check(&specs, &common, &block.at)?;
+    step.connector = common.get(PLUGIN_NAME)?;
+    step.inputs = common.optional(INPUT)?.unwrap_or_default();
+    step.output = common.optional::<String>(OUTPUT)?.unwrap_or_default().trim().to_owned();
+    step.bad_records = bad_records(&common).map_err(|error| step.locate(error))?;
+    shade.decode_options(&mut own)?;
+    step.options = options(&own)?;
+    Ok(step)
+}
+
+fn bad_records(common: &Options) -> Result<BadRecords> {
+    let stream = common.optional::<String>(DEAD_LETTER_OUTPUT)?.map(|name| name.trim().to_owned());
+    match (common.optional::<String>(BAD_RECORDS)?.as_deref(), stream.filter(|name| !name.is_empty())) {
+        (Some("dead_letter"), Some(stream)) => Ok(BadRecords::DeadLetter(stream)),
+        (Some("dead_letter"), None) => Err(Error::config("dead letters need a stream to go to")
+            .option(BAD_RECORDS)
+            .hint(format!("add `{DEAD_LETTER_OUTPUT} = \"rejected\"`, and a sink with `{INPUT} = \"rejected\"`"))),
+        (_, Some(_)) => Err(Error::config(format!("`{DEAD_LETTER_OUTPUT}` would receive nothing"))
+            .option(DEAD_LETTER_OUTPUT)
+            .hint(format!("set `{BAD_RECORDS} = dead_letter`, or remove it"))),
+        (Some("skip"), None) => Ok(BadRecords::Skip),
+        (_, None) => Ok(BadRecords::Fail),
+    }
+}
+
+/// The options as JSON, with each schema in the form that connectors read.
+fn options(members: &Members) -> Result<Map<String, Value>> {
+    let convert = |key: &str, node: &Node| match &node.content {
+        Content::Object(members) if key == "schema" && schema::is_schema(members) => {
+            serde_json::to_value(schema::declared(members, &node.at)?).map_err(Error::other)
+        }
+        Content::Object(_) if TABLE_LISTS.contains(&key) => table_entry(node),
+        Content::List(entries) if TABLE_LISTS.contains(&key) => entries.iter().map(table_entry).collect(),
+        _ => Ok(node.to_json()),
+    };
+    members.iter().map(|(key, node)| Ok((key.clone(), convert(key, node)?))).collect()
+}
+
+fn table_entry(entry: &Node) -> Result<Value> {
+    entry.members().map_or_else(|| Ok(entry.to_json()), |members| options(members).map(Value::Object))
+}
