@@ -1,1 +1,19 @@
+//! The Apache Kafka connector.
 
+mod columns;
+mod commands;
+#[allow(unsafe_code)]
+mod librdkafka;
+mod properties;
+mod source;
+mod topics;
+
+use frazil_core::Plugin;
+
+fn plugin() -> Plugin {
+    Plugin::new("connector-kafka", env!("CARGO_PKG_VERSION"))
+        .source(source::spec(), source::KafkaSource::new)
+        .command("embedded-broker", commands::embedded_broker)
+}
+
+frazil_core::export_plugin!(plugin);

@@ -1,0 +1,321 @@
+//! Questions to the cluster about topics and offsets.
+
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::time::Duration;
+use std::{ptr, thread};
+
+use frazil_core::{Error, Result, ResultExt};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::{Client, Code, Deadline, Event, Fault, Owned, c_string, millis, refused, slice, sys, text};
+
+type Operation = sys::rd_kafka_admin_op_t;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// A topic's name and a partition's number.
+pub type TopicPartition = (String, i32);
+
+/// A topic as the cluster describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicState {
+    /// Brokers before Kafka 2.8 give none.
+    pub id: Option<String>,
+    /// For each partition, whether it has a leader.
+    pub partitions: BTreeMap<i32, bool>,
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug)]
+pub enum OffsetQuery {
+    Earliest,
+    /// The end of the log.
+    Latest,
+    /// The start of the first open transaction, or else the end of the log.
+    LatestCommitted,
+    /// The first record at or after this time. A partition that has none is left out of the answer.
+    Time(i64),
+}
+
+impl Client {
+    /// The topics that exist among `names`, which must be distinct.
+    pub fn describe_topics<S: AsRef<str>>(
+        &self,
+        names: &[S],
+        deadline: &Deadline,
+    ) -> Result<BTreeMap<String, TopicState>> {
+        let names = names.iter().map(|name| c_string(name.as_ref())).collect::<Result<Vec<_>>>()?;
+        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        // SAFETY: the names are copied into the collection, and that into the request.
+        let answer = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, deadline, |options, queue| unsafe {
+            let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            sys::rd_kafka_DescribeTopics(self.as_ptr(), topics, options, queue);
+            sys::rd_kafka_TopicCollection_destroy(topics);
+        })?;
+        let mut found = BTreeMap::new();
+        // SAFETY: the answer is this request's result, and owns everything that is read here.
+        unsafe {
+            for &topic in array(|count| sys::rd_kafka_DescribeTopics_result_topics(answer.as_ptr(), count)) {
+                let name = text(sys::rd_kafka_TopicDescription_name(topic));
+                match Fault::of_error(sys::rd_kafka_TopicDescription_error(topic)) {
+                    Some(Fault { code: Code::UnknownTopicOrPartition, .. }) => continue,
+                    Some(fault) => return Err(fault).context(|| format!("topic {name}")),
+                    None => {}
+                }
+                let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+                let has_id = sys::rd_kafka_Uuid_most_significant_bits(id) != 0;
+                // Kafka's tools print ids in the URL alphabet.
+                let id = has_id.then(|| text(sys::rd_kafka_Uuid_base64str(id)).replace('+', "-").replace('/', "_"));
+                let partitions =
+                    array(|count| sys::rd_kafka_TopicDescription_partitions(topic, count)).iter().map(|&info| {
+                        let leader = sys::rd_kafka_TopicPartitionInfo_leader(info);
+                        let led = !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0;
+                        (sys::rd_kafka_TopicPartitionInfo_partition(info), led)
+                    });
+                found.insert(name, TopicState { id, partitions: partitions.collect() });
+            }
+        }
+        Ok(found)
+    }
+
+    /// The name of every topic that this client may see.
+    pub fn topic_names(&self, deadline: &Deadline) -> Result<Vec<String>> {
+        // The call cannot be interrupted, so another thread makes it.
+        let (shared, limit, (reply, answer)) = (self.shared.clone(), deadline.left(), crossbeam_channel::bounded(1));
+        let ask = move || {
+            let names = shared.native.fetch_metadata(None, limit);
+            let names = names.map(|all| all.topics().iter().map(|topic| topic.name().to_owned()).collect());
+            drop(shared);
+            reply.send(names)
+        };
+        thread::Builder::new().name("kafka-topics".into()).spawn(ask).map_err(Error::other)?;
+        self.wait(deadline, |wait| answer.recv_timeout(wait).ok())?.map_err(|_| self.unreachable())
+    }
+
+    /// The cluster's id, once any request has been answered.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.shared.native.fetch_cluster_id(Duration::ZERO)
+    }
+
+    /// Looks up one place in each partition, waiting out changes of leader.
+    pub fn offsets(
+        &self,
+        partitions: &[TopicPartition],
+        query: OffsetQuery,
+        deadline: &Deadline,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        loop {
+            match self.try_offsets(partitions, query, deadline) {
+                Err(error) if error.is_retryable() && deadline.pause(RETRY_PAUSE)? => {
+                    let mut topics: Vec<_> = partitions.iter().map(|(topic, _)| topic).collect();
+                    topics.sort();
+                    topics.dedup();
+                    // This refreshes the cached leaders.
+                    self.describe_topics(&topics, deadline).map_err(|_| error)?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        query: OffsetQuery,
+        deadline: &Deadline,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let place = match query {
+            OffsetQuery::Earliest => Offset::Beginning,
+            OffsetQuery::Latest | OffsetQuery::LatestCommitted => Offset::End,
+            OffsetQuery::Time(millis) => Offset::Offset(millis),
+        };
+        let isolation = match query {
+            OffsetQuery::LatestCommitted => sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
+            _ => sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
+        };
+        let list = list(partitions.iter().map(|partition| (partition, place)))?;
+        // SAFETY: the list is copied into the request. Setting the level cannot fail on these options.
+        let answer = self.request(Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS, deadline, |options, queue| unsafe {
+            sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation);
+            sys::rd_kafka_ListOffsets(self.as_ptr(), list.ptr(), options, queue);
+        })?;
+        // SAFETY: the answer is this request's result, and owns everything that is read here.
+        unsafe {
+            let infos = array(|count| sys::rd_kafka_ListOffsets_result_infos(answer.as_ptr(), count));
+            self.read_offsets(infos.iter().map(|&info| &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)))
+        }
+    }
+
+    /// What a consumer group has committed. Partitions without a commit are left out.
+    pub fn group_offsets(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+        deadline: &Deadline,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let (name, list) = (c_string(group)?, list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?);
+        let ask = || {
+            // SAFETY: the name and the list are copied into the request; the answer is its result.
+            unsafe {
+                let answer =
+                    self.request(Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, deadline, |options, queue| {
+                        let mut wanted = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), list.ptr());
+                        sys::rd_kafka_ListConsumerGroupOffsets(self.as_ptr(), &mut wanted, 1, options, queue);
+                        sys::rd_kafka_ListConsumerGroupOffsets_destroy(wanted);
+                    })?;
+                self.read_groups(array(|count| {
+                    sys::rd_kafka_ListConsumerGroupOffsets_result_groups(answer.as_ptr(), count)
+                }))
+            }
+        };
+        loop {
+            match ask() {
+                // A coordinator takes a moment to load its groups.
+                Err(error) if error.is_retryable() && deadline.pause(RETRY_PAUSE)? => {}
+                outcome => return outcome.context(|| format!("consumer group {group}")),
+            }
+        }
+    }
+
+    /// Stores offsets for a consumer group that has no members.
+    pub fn commit_group_offsets(
+        &self,
+        group: &str,
+        offsets: &BTreeMap<TopicPartition, i64>,
+        deadline: &Deadline,
+    ) -> Result<()> {
+        let name = c_string(group)?;
+        let list = list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        // SAFETY: the name and the list are copied into the request; the answer is its result.
+        unsafe {
+            let answer =
+                self.request(Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS, deadline, |options, queue| {
+                    let mut wanted = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), list.ptr());
+                    sys::rd_kafka_AlterConsumerGroupOffsets(self.as_ptr(), &mut wanted, 1, options, queue);
+                    sys::rd_kafka_AlterConsumerGroupOffsets_destroy(wanted);
+                })?;
+            self.read_groups(array(|count| {
+                sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(answer.as_ptr(), count)
+            }))?;
+        }
+        Ok(())
+    }
+
+    /// Creates a topic of one partition, replicated as the brokers' default says, unless it exists.
+    pub fn create_topic(&self, topic: &str, settings: &[(&str, &str)], deadline: &Deadline) -> Result<()> {
+        let name = c_string(topic)?;
+        let mut reason = [0 as c_char; 256];
+        // SAFETY: each string is copied by the call that takes it; the answer is this request's result.
+        let fault = unsafe {
+            let wanted = sys::rd_kafka_NewTopic_new(name.as_ptr(), 1, -1, reason.as_mut_ptr(), reason.len());
+            let wanted = Owned::new(wanted, sys::rd_kafka_NewTopic_destroy).ok_or_else(|| refused("a topic"))?;
+            for (setting, value) in settings {
+                sys::rd_kafka_NewTopic_set_config(
+                    wanted.as_ptr(),
+                    c_string(setting)?.as_ptr(),
+                    c_string(value)?.as_ptr(),
+                );
+            }
+            let answer = self.request(Operation::RD_KAFKA_ADMIN_OP_CREATETOPICS, deadline, |options, queue| {
+                sys::rd_kafka_CreateTopics(self.as_ptr(), &mut wanted.as_ptr(), 1, options, queue);
+            })?;
+            array(|count| sys::rd_kafka_CreateTopics_result_topics(answer.as_ptr(), count)).iter().find_map(|&result| {
+                let fault = Fault::of_code(sys::rd_kafka_topic_result_error(result))?;
+                Some(fault.detailed(text(sys::rd_kafka_topic_result_error_string(result))))
+            })
+        };
+        fault.filter(|fault| fault.code != Code::TopicAlreadyExists).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// Has `send` make one request with these options and this queue, and returns its successful result.
+    fn request(
+        &self,
+        operation: Operation,
+        deadline: &Deadline,
+        send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+    ) -> Result<Event> {
+        let queue = self.new_queue()?;
+        let mut reason = [0 as c_char; 256];
+        // SAFETY: the client is live, and the options are ours until the end of this call.
+        let options = unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(self.as_ptr(), operation);
+            let options =
+                Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(|| refused("a request"))?;
+            let limit = millis(deadline.left()).max(1);
+            sys::rd_kafka_AdminOptions_set_request_timeout(options.as_ptr(), limit, reason.as_mut_ptr(), reason.len());
+            options
+        };
+        send(options.as_ptr(), queue.as_ptr());
+        let answer = self.wait(deadline, |wait| queue.next_event(wait))?;
+        if let Some(fault) = answer.fault() {
+            return Err(self.explain(fault));
+        }
+        self.answered();
+        Ok(answer)
+    }
+
+    /// # Safety
+    /// The results are live.
+    unsafe fn read_groups(
+        &self,
+        groups: &[*const sys::rd_kafka_group_result_t],
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let mut offsets = BTreeMap::new();
+        for &group in groups {
+            // SAFETY: the caller's promise; a result owns its error and its list.
+            unsafe {
+                if let Some(fault) = Fault::of_error(sys::rd_kafka_group_result_error(group)) {
+                    return Err(self.explain(fault));
+                }
+                let list = sys::rd_kafka_group_result_partitions(group).as_ref();
+                let entries = list.and_then(|list| slice(list.elems, list.cnt as usize)).unwrap_or_default();
+                offsets.extend(self.read_offsets(entries.iter())?);
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// # Safety
+    /// The entries' topic names are live.
+    unsafe fn read_offsets<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a sys::rd_kafka_topic_partition_t>,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let mut offsets = BTreeMap::new();
+        for entry in entries {
+            // SAFETY: the caller's promise.
+            let topic = unsafe { text(entry.topic) };
+            if let Some(fault) = Fault::of_code(entry.err) {
+                return Err(self.explain(fault).context(format!("topic {topic}, partition {}", entry.partition)));
+            }
+            if entry.offset >= 0 {
+                offsets.insert((topic, entry.partition), entry.offset);
+            }
+        }
+        Ok(offsets)
+    }
+}
+
+/// # Safety
+/// `get` returns null, or an array that lives for `'a` and whose length it writes to its argument.
+unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
+    let mut count = 0;
+    let first = get(ptr::from_mut(&mut count));
+    // SAFETY: the caller's promise.
+    unsafe { slice(first, count) }.unwrap_or_default()
+}
+
+fn list<'a>(entries: impl Iterator<Item = (&'a TopicPartition, Offset)>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for ((topic, partition), offset) in entries {
+        list.add_partition(topic, *partition).set_offset(offset).map_err(Error::other)?;
+    }
+    Ok(list)
+}

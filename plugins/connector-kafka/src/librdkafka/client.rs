@@ -1,0 +1,280 @@
+//! A client, and the thread that serves its logs, errors, delivery failures and token requests.
+
+use std::ffi::{CString, c_char};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use crossbeam_channel::{Receiver, bounded};
+use frazil_core::{Error, Result};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::types::RDKafkaType;
+
+use super::{Code, Deadline, Event, Fault, Queue, SLICE, c_string, refused, sys, text};
+use crate::properties::{Properties, Tokens};
+
+/// librdkafka may hang while it shuts down, as when a name lookup does. It is then left behind.
+const CLOSE_LIMIT: Duration = Duration::from_secs(1);
+const SYSLOG_WARNING: i32 = 4;
+
+/// A connection to a cluster.
+pub struct Client {
+    // Dropped first, so that the pump holds the last reference and the client is destroyed on its thread.
+    pub(super) shared: Arc<Shared>,
+    _closed: Closed,
+}
+
+pub(super) struct Shared {
+    events: Queue,
+    pub(super) native: rdkafka::client::Client,
+    servers: String,
+    tokens: Option<Arc<Tokens>>,
+    verbose: bool,
+    closing: AtomicBool,
+    trouble: Mutex<Trouble>,
+}
+
+#[derive(Default)]
+pub(super) struct Trouble {
+    /// Why a connection last failed.
+    cause: Option<String>,
+    /// A failure of the handshake that trying again will not mend.
+    refusal: Option<Error>,
+    /// The first message that could not be delivered: its topic and the reason.
+    pub(super) undelivered: Option<(String, Fault)>,
+    last_warning: String,
+}
+
+struct Closed(Receiver<()>);
+
+impl Client {
+    /// A client that reads, and asks about topics and offsets. It is in no consumer group.
+    pub fn consumer(properties: &Properties) -> Result<Self> {
+        Self::new(properties, RDKafkaType::RD_KAFKA_CONSUMER)
+    }
+
+    pub(super) fn new(properties: &Properties, kind: RDKafkaType) -> Result<Self> {
+        let verbose = properties.get("debug").is_some();
+        let mut config = properties.to_config();
+        config.set_log_level(if verbose { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
+        let native_config = config.create_native_config().map_err(Properties::explain)?;
+        let tokens = properties.tokens();
+        let mut events = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_DR;
+        if tokens.is_some() {
+            events |= sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+        }
+        // SAFETY: the configuration is live and not yet shared.
+        unsafe { sys::rd_kafka_conf_set_events(native_config.ptr(), events) };
+        let native = rdkafka::client::Client::new(&config, native_config, kind, DefaultClientContext)
+            .map_err(Properties::explain)?;
+        // SAFETY: the handle is ours, and `Shared` drops it before the client.
+        let events =
+            unsafe { Queue::new(sys::rd_kafka_queue_get_main(native.native_ptr()), sys::rd_kafka_queue_destroy) };
+        let shared = Arc::new(Shared {
+            events: events.ok_or_else(|| refused("a queue"))?,
+            native,
+            servers: properties.servers().to_owned(),
+            tokens,
+            verbose,
+            closing: AtomicBool::new(false),
+            trouble: Mutex::default(),
+        });
+        let (pumped, (done, closed)) = (shared.clone(), bounded(0));
+        let pump = move || {
+            pumped.pump();
+            drop((pumped, done));
+        };
+        thread::Builder::new().name("kafka-events".into()).spawn(pump).map_err(Error::other)?;
+        Ok(Self { shared, _closed: Closed(closed) })
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {
+        self.shared.native.native_ptr()
+    }
+
+    /// The caller must drop the queue before this client.
+    pub(super) fn new_queue(&self) -> Result<Queue> {
+        // SAFETY: the client is live, the queue is ours, and the caller keeps the order.
+        unsafe { Queue::new(sys::rd_kafka_queue_new(self.as_ptr()), sys::rd_kafka_queue_destroy) }
+            .ok_or_else(|| refused("a queue"))
+    }
+
+    /// Fails if a broker has turned down this client's credentials, or the client the broker's certificate.
+    pub fn check_welcome(&self) -> Result<()> {
+        self.shared.trouble().refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// Calls `attempt` with short waits until it has an outcome.
+    pub(super) fn wait<T>(&self, deadline: &Deadline, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
+        loop {
+            if let Some(outcome) = attempt(deadline.left().min(SLICE)) {
+                return Ok(outcome);
+            }
+            deadline.cancel.check()?;
+            self.check_welcome()?;
+            if deadline.left().is_zero() {
+                return Err(self.unreachable());
+            }
+        }
+    }
+
+    /// Notes that the cluster has answered, so that an old failure is not blamed for the next.
+    pub(super) fn answered(&self) {
+        self.shared.trouble().cause = None;
+    }
+
+    pub(super) fn unreachable(&self) -> Error {
+        let cause = self.shared.trouble().cause.clone().unwrap_or_else(|| "it did not answer in time".to_owned());
+        Error::unavailable(format!("cannot reach Kafka at {}: {cause}", self.shared.servers)).hint(
+            "check that the broker runs, that `bootstrap.servers` and its advertised listeners can be reached \
+             from here, and that `security.protocol` in `kafka.config` matches the listener",
+        )
+    }
+
+    pub(super) fn explain(&self, fault: Fault) -> Error {
+        match fault.code {
+            Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure | Code::AllBrokersDown => {
+                self.check_welcome().err().unwrap_or_else(|| self.unreachable())
+            }
+            _ => fault.into(),
+        }
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Ordering::Release);
+        // SAFETY: the queue is live.
+        unsafe { sys::rd_kafka_queue_yield(self.shared.events.as_ptr()) };
+    }
+}
+
+impl Drop for Closed {
+    fn drop(&mut self) {
+        let _ = self.0.recv_timeout(CLOSE_LIMIT);
+    }
+}
+
+impl Shared {
+    pub(super) fn trouble(&self) -> MutexGuard<'_, Trouble> {
+        self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pump(self: &Arc<Self>) {
+        while !self.closing.load(Ordering::Acquire) {
+            let Some(event) = self.events.next_event(Duration::from_secs(1)) else { continue };
+            // SAFETY: the event is live.
+            match unsafe { sys::rd_kafka_event_type(event.as_ptr()) } {
+                sys::RD_KAFKA_EVENT_LOG => self.log(&event),
+                sys::RD_KAFKA_EVENT_ERROR => event.fault().into_iter().for_each(|fault| self.note(fault)),
+                sys::RD_KAFKA_EVENT_DR => self.note_delivery(&event),
+                sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => self.refresh_token(),
+                _ => {}
+            }
+        }
+        // The owner is about to let go.
+        while Arc::strong_count(self) > 1 {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn log(&self, event: &Event) {
+        let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: this is a live log event, which owns both strings.
+        let (facility, line) = unsafe {
+            sys::rd_kafka_event_log(event.as_ptr(), &mut facility, &mut line, &mut level);
+            (text(facility), text(line))
+        };
+        let line = line.split_once("]: ").filter(|_| line.starts_with("[thrd:")).map_or(&*line, |(_, rest)| rest);
+        // These come back as errors of the calls that they spoil, or concern settings that both kinds of client share.
+        let told_elsewhere = ["FAIL", "ERROR", "FATAL", "CONFWARN", "REQTMOUT", "TXNERR", "GETPID", "PARTCNT"];
+        let mut trouble = self.trouble();
+        if facility == "FAIL" {
+            trouble.cause = Some(line.to_owned());
+        }
+        if self.verbose {
+            log::info!("librdkafka {facility}: {line}");
+        } else if level > SYSLOG_WARNING || told_elsewhere.contains(&&*facility) || trouble.last_warning == line {
+            log::debug!("librdkafka {facility}: {line}");
+        } else {
+            log::warn!("Kafka client: {line}");
+            line.clone_into(&mut trouble.last_warning);
+        }
+    }
+
+    fn note(&self, Fault { code, text }: Fault) {
+        // A connection that breaks during the handshake is reported under the handshake's code.
+        let broke = ["transport failure", "Disconnected", "Timed out", "Failed to acquire SASL OAUTHBEARER token"];
+        let refuse =
+            |what: &str, hint: &str| Error::config(format!("{what}: {text}")).option("kafka.config").hint(hint);
+        let refusal = match code {
+            Code::AllBrokersDown => return,
+            Code::Authentication if !broke.iter().any(|sign| text.contains(sign)) => Some(refuse(
+                "Kafka refused the credentials",
+                "check the user name, the password or token, and `sasl.mechanism` in `kafka.config`",
+            )),
+            Code::SSL | Code::BrokerTransportFailure if text.contains("alert") && text.contains("certificate") => {
+                Some(refuse(
+                    "Kafka wants a client certificate that it trusts",
+                    "set `ssl.keystore.location` in `kafka.config`",
+                ))
+            }
+            Code::SSL if text.contains("certificate verify failed") => Some(refuse(
+                "the broker's certificate is not trusted, or not for this host name",
+                "set `ssl.truststore.location` in `kafka.config` to a file with the CA's certificate",
+            )),
+            _ => None,
+        };
+        let mut trouble = self.trouble();
+        trouble.refusal = trouble.refusal.take().or(refusal);
+        trouble.cause = Some(text);
+    }
+
+    fn note_delivery(&self, event: &Event) {
+        // SAFETY: this is a live delivery report, which owns its messages and keeps their topic alive.
+        while let Some(message) = unsafe { sys::rd_kafka_event_message_next(event.as_ptr()).as_ref() } {
+            if let Some(fault) = Fault::of_code(message.err) {
+                // SAFETY: as above.
+                let topic = unsafe { text(sys::rd_kafka_topic_name(message.rkt)) };
+                self.trouble().undelivered.get_or_insert((topic, fault));
+                return;
+            }
+        }
+    }
+
+    fn refresh_token(&self) {
+        let Some(Err(error)) = self.tokens.as_ref().map(|tokens| self.set_token(tokens)) else { return };
+        let reason = CString::new(error.message()).unwrap_or_default();
+        if !error.is_retryable() {
+            self.trouble().refusal = Some(error);
+        }
+        // SAFETY: the client is live, and the text is copied. librdkafka asks again in ten seconds.
+        unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.native.native_ptr(), reason.as_ptr()) };
+    }
+
+    fn set_token(&self, tokens: &Tokens) -> Result<()> {
+        let token = tokens.current()?;
+        let (value, principal) = (c_string(&token.value)?, c_string(tokens.client_id())?);
+        let extensions = tokens.extensions().iter().flat_map(|(name, value)| [c_string(name), c_string(value)]);
+        let extensions = extensions.collect::<Result<Vec<_>>>()?;
+        let mut pointers: Vec<_> = extensions.iter().map(|item| item.as_ptr()).collect();
+        let mut reason = [0 as c_char; 512];
+        // SAFETY: every string outlives the call, which copies them; the lengths are those of the arrays.
+        let fault = unsafe {
+            let code = sys::rd_kafka_oauthbearer_set_token(
+                self.native.native_ptr(),
+                value.as_ptr(),
+                token.expires_ms,
+                principal.as_ptr(),
+                pointers.as_mut_ptr(),
+                pointers.len(),
+                reason.as_mut_ptr(),
+                reason.len(),
+            );
+            Fault::of_code(code).map(|fault| fault.detailed(text(reason.as_ptr())))
+        };
+        fault.map_or(Ok(()), |fault| Err(Error::config(format!("the OAuth token cannot be used: {}", fault.text))))
+    }
+}

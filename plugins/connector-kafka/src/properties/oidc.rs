@@ -1,0 +1,133 @@
+//! OAuth tokens from an OIDC provider, by the client-credentials grant.
+
+use std::io::Read;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use frazil_core::{Error, Result, secrets};
+use reqwest::blocking::Client;
+use reqwest::{Certificate, StatusCode};
+use serde_json::Value;
+
+use super::{Entries, file};
+
+const URL: &str = "sasl.oauthbearer.token.endpoint.url";
+const TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_REPLY_BYTES: u64 = 1 << 20;
+/// For a token whose provider does not say.
+const ASSUMED_LIFE: Duration = Duration::from_secs(300);
+
+/// Where tokens come from. The clients of one connector share the current token.
+pub struct Tokens {
+    url: String,
+    client_id: String,
+    client_secret: String,
+    scope: Option<String>,
+    extensions: Vec<(String, String)>,
+    /// The brokers' CAs, which often sign the provider's certificate too.
+    authorities: Option<String>,
+    cached: Mutex<Option<(Token, Instant)>>,
+}
+
+#[derive(Clone)]
+pub struct Token {
+    pub value: String,
+    pub expires_ms: i64,
+}
+
+impl Tokens {
+    pub(super) fn from_properties(security: &Entries, entries: &Entries) -> Result<Option<Self>> {
+        let get = |name: &str| security.get(&format!("sasl.oauthbearer.{name}")).cloned();
+        let is_oauth = entries.get("sasl.mechanism").is_some_and(|mechanism| mechanism == "OAUTHBEARER");
+        let url = match (security.get(URL), is_oauth) {
+            (Some(url), true) => url.clone(),
+            (Some(_), false) => return Err(Error::config(format!("`{URL}` needs `sasl.mechanism = OAUTHBEARER`"))),
+            (None, true) => return Err(Error::config(format!("OAUTHBEARER needs `{URL}`"))),
+            (None, false) => return Ok(None),
+        };
+        secrets::register_url(&url);
+        let needed = |name: &str| {
+            let missing = || Error::config(format!("OAUTHBEARER needs `sasl.oauthbearer.{name}`"));
+            get(name).or_else(|| url.starts_with("file:").then(String::new)).ok_or_else(missing)
+        };
+        let extension = |pair: &str| {
+            let malformed =
+                || Error::config("`sasl.oauthbearer.extensions` takes name=value pairs, separated by commas");
+            pair.trim().split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(malformed)
+        };
+        let from_file = entries.get("ssl.ca.location").and_then(|path| file::text(path).ok());
+        Ok(Some(Self {
+            client_id: needed("client.id")?,
+            client_secret: needed("client.secret")?,
+            scope: get("scope"),
+            extensions: get("extensions")
+                .iter()
+                .flat_map(|all| all.split(','))
+                .map(extension)
+                .collect::<Result<_>>()?,
+            authorities: entries.get("ssl.ca.pem").cloned().or(from_file),
+            cached: Mutex::default(),
+            url,
+        }))
+    }
+
+    pub fn client_id(&self) -> &str {
+        &self.client_id
+    }
+
+    pub fn extensions(&self) -> &[(String, String)] {
+        &self.extensions
+    }
+
+    /// A token with at least half of its life ahead.
+    pub fn current(&self) -> Result<Token> {
+        let mut cached = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((token, _)) = cached.as_ref().filter(|(_, stale)| Instant::now() < *stale) {
+            return Ok(token.clone());
+        }
+        let (value, stated_life) = match self.url.strip_prefix("file:") {
+            Some(path) => (file::text(path.strip_prefix("//").unwrap_or(path))?.trim().to_owned(), None),
+            None => self.request()?,
+        };
+        secrets::register(&value);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let life = expiry(&value).map(|expiry| expiry.saturating_sub(now)).or(stated_life).unwrap_or(ASSUMED_LIFE);
+        let life = life.min(Duration::from_secs(u32::MAX.into()));
+        let token = Token { value, expires_ms: (now + life).as_millis() as i64 };
+        *cached = Some((token.clone(), Instant::now() + life / 2));
+        Ok(token)
+    }
+
+    fn request(&self) -> Result<(String, Option<Duration>)> {
+        let unreachable = |error: &dyn std::error::Error| {
+            let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+            Error::unavailable(format!("cannot reach the token endpoint {}: {cause}", self.url))
+        };
+        let authorities =
+            self.authorities.iter().flat_map(|pem| Certificate::from_pem_bundle(pem.as_bytes())).flatten();
+        let client = Client::builder().timeout(TIMEOUT).tls_certs_merge(authorities).build().map_err(Error::other)?;
+        let mut form = vec![("grant_type", "client_credentials")];
+        form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
+        let request = client.post(&self.url).basic_auth(&self.client_id, Some(&self.client_secret)).form(&form);
+        let reply = request.send().map_err(|error| unreachable(&error))?;
+        let (status, mut body) = (reply.status(), Vec::new());
+        reply.take(MAX_REPLY_BYTES).read_to_end(&mut body).map_err(|error| unreachable(&error))?;
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if let Some(token) = body["access_token"].as_str().filter(|_| status.is_success()) {
+            return Ok((token.to_owned(), body["expires_in"].as_u64().map(Duration::from_secs)));
+        }
+        let reason = body["error_description"].as_str().or(body["error"].as_str()).unwrap_or("no `access_token`");
+        let message = format!("the token endpoint {} answered {status}: {reason}", self.url);
+        Err(match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            true => Error::unavailable(message),
+            false => Error::config(message).option(super::OPTION).hint("check the OAuth client's id, secret and scope"),
+        })
+    }
+}
+
+/// The `exp` claim, if the token is a JWT.
+fn expiry(token: &str) -> Option<Duration> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    Duration::try_from_secs_f64(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_f64()?).ok()
+}

@@ -1,0 +1,143 @@
+//! From start and end modes to offsets.
+
+use std::collections::BTreeMap;
+
+use frazil_core::{Error, Result};
+
+use crate::librdkafka::{Client, Deadline, OffsetQuery, TopicPartition};
+use crate::properties::Properties;
+
+pub type Offsets = BTreeMap<TopicPartition, i64>;
+
+/// Where reading starts or ends.
+#[derive(Clone, Debug)]
+pub enum Bound {
+    Earliest,
+    Latest,
+    Group,
+    Time(i64),
+    Offsets(Offsets),
+}
+
+/// Looks up bounds in some partitions. Each answer has an offset for every one of them.
+pub struct Lookup<'a> {
+    pub client: &'a Client,
+    pub properties: &'a Properties,
+    pub group: &'a str,
+    pub partitions: Vec<TopicPartition>,
+    pub deadline: &'a Deadline,
+}
+
+impl Lookup<'_> {
+    /// The offsets, and their cause in words.
+    pub fn start(&self, bound: &Bound) -> Result<(Offsets, String)> {
+        Ok(match bound {
+            Bound::Earliest => (self.all(OffsetQuery::Earliest)?, "start_mode = earliest".to_owned()),
+            Bound::Latest => (self.latest()?, "start_mode = latest".to_owned()),
+            Bound::Time(millis) => (self.at_time(*millis)?, format!("start_mode = timestamp {millis}")),
+            Bound::Group => self.start_from_group(&Offsets::new())?,
+            Bound::Offsets(listed) => {
+                self.check_listed(listed, "start_mode.offsets")?;
+                let (offsets, others) = self.start_from_group(listed)?;
+                let others = if listed.len() < offsets.len() { format!("; elsewhere {others}") } else { String::new() };
+                (offsets, format!("start_mode = specific_offsets{others}"))
+            }
+        })
+    }
+
+    /// A partition that the bound says nothing of ends at 0: it is not read.
+    pub fn end(&self, bound: &Bound) -> Result<Offsets> {
+        let mut ends: Offsets = self.partitions.iter().map(|partition| (partition.clone(), 0)).collect();
+        ends.extend(match bound {
+            Bound::Earliest => Offsets::new(),
+            Bound::Latest => self.latest()?,
+            Bound::Time(millis) => self.at_time(*millis)?,
+            Bound::Group => self.client.group_offsets(self.group, &self.partitions, self.deadline)?,
+            Bound::Offsets(listed) => self.check_listed(listed, "end_mode.offsets").map(|()| listed.clone())?,
+        });
+        Ok(ends)
+    }
+
+    pub fn all(&self, query: OffsetQuery) -> Result<Offsets> {
+        let offsets = self.client.offsets(&self.partitions, query, self.deadline)?;
+        match self.partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+            Some((topic, number)) => {
+                Err(Error::unavailable(format!("topic {topic}, partition {number} gave no offset")))
+            }
+            None => Ok(offsets),
+        }
+    }
+
+    fn latest(&self) -> Result<Offsets> {
+        self.all(if self.properties.reads_committed() { OffsetQuery::LatestCommitted } else { OffsetQuery::Latest })
+    }
+
+    fn at_time(&self, millis: i64) -> Result<Offsets> {
+        // The end is asked for first, so that a record which arrives in between is not passed over.
+        let mut offsets = self.latest()?;
+        offsets.extend(self.client.offsets(&self.partitions, OffsetQuery::Time(millis), self.deadline)?);
+        Ok(offsets)
+    }
+
+    fn check_listed(&self, listed: &Offsets, option: &str) -> Result<()> {
+        listed.keys().find(|partition| !self.partitions.contains(partition)).map_or(Ok(()), |(topic, number)| {
+            Err(Error::config(format!("`{option}` names {topic}-{number}, which does not exist")).option(option))
+        })
+    }
+
+    /// `listed`, then the group's offsets, then what `auto.offset.reset` says.
+    fn start_from_group(&self, listed: &Offsets) -> Result<(Offsets, String)> {
+        let unlisted: Vec<_> =
+            self.partitions.iter().filter(|partition| !listed.contains_key(partition)).cloned().collect();
+        let committed = self.client.group_offsets(self.group, &unlisted, self.deadline)?;
+        let (earliest, end, latest) =
+            (self.all(OffsetQuery::Earliest)?, self.all(OffsetQuery::Latest)?, self.latest()?);
+        let (policy, fallback) = match self.properties.get("auto.offset.reset") {
+            Some("earliest" | "smallest" | "beginning") => ("earliest", Some(&earliest)),
+            Some("error") => ("none", None),
+            _ => ("latest", Some(&latest)),
+        };
+        let (mut offsets, mut reset) = (Offsets::new(), 0);
+        for partition @ (topic, number) in &self.partitions {
+            let held = earliest[partition]..=end[partition];
+            let outside = |whose: &str, offset| {
+                format!(
+                    "{whose} {offset} for topic {topic}, partition {number}, is outside {} to {}",
+                    held.start(),
+                    held.end()
+                )
+            };
+            let offset = match (listed.get(partition), committed.get(partition), fallback) {
+                (Some(offset), ..) | (None, Some(offset), _) if held.contains(offset) => *offset,
+                (Some(offset), ..) => {
+                    return Err(Error::config(outside("the offset", offset)).option("start_mode.offsets"));
+                }
+                (None, stale, Some(fallback)) => {
+                    if let Some(offset) = stale {
+                        log::warn!("{}; starting at the {policy}", outside("the group's offset", offset));
+                    }
+                    reset += 1;
+                    fallback[partition]
+                }
+                (None, stale, None) => {
+                    let none =
+                        || format!("the group {} has no offset for topic {topic}, partition {number}", self.group);
+                    let error = Error::config(stale.map_or_else(none, |offset| outside("the group's offset", offset)));
+                    return Err(error
+                        .option("start_mode")
+                        .hint("set `start_mode`, or `auto.offset.reset` in `kafka.config`"));
+                }
+            };
+            offsets.insert(partition.clone(), offset);
+        }
+        let group = self.group;
+        let reason = match reset {
+            0 => format!("the offsets of group {group}"),
+            all if all == unlisted.len() => format!("group {group} has no offsets, and auto.offset.reset = {policy}"),
+            some => {
+                format!("the offsets of group {group}, and auto.offset.reset = {policy} for {some} of the partitions")
+            }
+        };
+        Ok((offsets, reason))
+    }
+}

@@ -1,0 +1,203 @@
+//! The Kafka source.
+//!
+//! librdkafka's threads fetch into one queue. The polling thread [`gather`]s batches from it, a [`pool`] of threads
+//! [`decode`]s them, and `poll` returns them in order.
+
+mod bounds;
+mod cluster;
+mod decode;
+mod gather;
+mod last_rows;
+mod layout;
+mod metadata;
+mod options;
+mod partition;
+mod pool;
+mod route;
+mod stream;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cluster::Cluster;
+use frazil_core::{Chunk, Context, Error, ErrorKind, Flow, Options, Positions, Result, Source, SourceInfo, Start};
+use gather::Gatherer;
+use last_rows::LastRows;
+use options::Settings;
+pub use options::spec;
+use pool::Pool;
+use survey::Watcher;
+
+use crate::librdkafka::Deadline;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const START_LIMIT: Duration = Duration::from_secs(18);
+const VERIFY_LIMIT: Duration = Duration::from_millis(3800);
+const COMMIT_LIMIT: Duration = Duration::from_millis(1800);
+/// The longest that one poll blocks, since it does not watch the cancel flag.
+const POLL_LIMIT: Duration = Duration::from_millis(500);
+
+pub struct KafkaSource {
+    settings: Arc<Settings>,
+    job: Context,
+    reading: Option<Reading>,
+    cluster: Option<Cluster>,
+    /// The splits that moved since their topics' ids were last checked.
+    unverified: HashSet<String>,
+}
+
+struct Reading {
+    watcher: Watcher,
+    pool: Pool,
+    gatherer: Gatherer,
+    last_rows: LastRows,
+    /// Why nothing may be arriving.
+    outage: Option<Error>,
+}
+
+fn not_started() -> Error {
+    Error::other("the Kafka source was used before it was connected and started")
+}
+
+impl KafkaSource {
+    pub fn new(options: &Options, job: &Context) -> Result<Self> {
+        let settings = Arc::new(Settings::new(options, job)?);
+        Ok(Self { settings, job: job.clone(), reading: None, cluster: None, unverified: HashSet::new() })
+    }
+
+    fn deadline(&self, limit: Duration) -> Deadline {
+        Deadline::after(limit, &self.job.cancel)
+    }
+
+    fn cluster(&self) -> Result<&Cluster> {
+        self.cluster.as_ref().ok_or_else(not_started)
+    }
+}
+
+impl Source for KafkaSource {
+    fn describe(&self) -> SourceInfo {
+        let feeds = &self.settings.feeds;
+        let mut info = SourceInfo::default();
+        info.subject = match feeds.len() {
+            ..=3 => feeds.iter().map(|feed| feed.topics.to_string()).collect::<Vec<_>>().join(", "),
+            many => format!("the topics of {many} tables"),
+        };
+        info.identity = self.settings.group_is_given.then(|| self.settings.group.clone());
+        info.resumable = true;
+        let tables = match &self.cluster {
+            Some(cluster) => cluster.streams().map(|stream| stream.known_table()).collect(),
+            None => feeds.iter().flat_map(stream::declared_tables).collect::<Vec<_>>(),
+        };
+        info.more_tables =
+            tables.contains(&None) || feeds.iter().any(|feed| feed.table_per_topic && feed.topics.is_pattern());
+        info.tables = tables.into_iter().flatten().collect();
+        info.splits =
+            self.cluster.iter().flat_map(Cluster::partitions).map(|partition| partition.split.clone()).collect();
+        info
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.cluster = Some(Cluster::connect(self.settings.clone(), &self.deadline(CONNECT_LIMIT))?);
+        Ok(())
+    }
+
+    fn initial_positions(&mut self) -> Result<Start> {
+        self.cluster()?.initial_positions(&self.deadline(START_LIMIT))
+    }
+
+    fn start(&mut self, positions: &Positions) -> Result<()> {
+        self.reading = None;
+        let deadline = self.deadline(START_LIMIT);
+        let cluster = self.cluster.as_mut().ok_or_else(not_started)?;
+        let (cursors, last_rows) = cluster.cursors(positions, &deadline)?;
+        // A fetch that waits on idle partitions holds up the busy ones, so the wait is short.
+        let wait_ms = if cursors.iter().all(|cursor| cursor.end.is_some()) { "10" } else { "100" };
+        let gatherer = Gatherer::start(&cluster.properties.for_fetching(wait_ms), cursors)?;
+        let known = cluster.partitions().map(|partition| partition.topic.clone()).collect();
+        let watcher = Watcher::start(&cluster.client, self.settings.clone(), known)?;
+        self.reading =
+            Some(Reading { watcher, pool: Pool::start(self.job.threads)?, gatherer, last_rows, outage: None });
+        Ok(())
+    }
+
+    fn poll(&mut self, timeout: Duration) -> Result<Chunk> {
+        let (reading, cluster) = self.reading.as_mut().zip(self.cluster.as_mut()).ok_or_else(not_started)?;
+        let mut chunk = Chunk::default();
+        if reading.splits_changed(cluster)? {
+            chunk.flow = Flow::SplitsChanged;
+            return Ok(chunk);
+        }
+        match reading.next(Instant::now() + timeout.min(POLL_LIMIT)) {
+            Ok(Some(decoded)) => chunk = decoded,
+            Ok(None) => chunk.lag = Some(reading.gatherer.lag()),
+            Err(error) if error.kind() == ErrorKind::Lost => {
+                // The cluster can say better than librdkafka what was lost.
+                let cause =
+                    cluster.check_cursors(reading.gatherer.cursors(), &Deadline::after(VERIFY_LIMIT, &self.job.cancel));
+                return Err(cause.err().filter(|cause| cause.kind() == ErrorKind::Lost).unwrap_or(error));
+            }
+            Err(error) => return Err(error),
+        }
+        let has_end = self.settings.feeds.iter().all(|feed| feed.end.is_some());
+        if has_end && reading.pool.is_empty() && reading.gatherer.is_drained() {
+            chunk.flow = Flow::Finished;
+        }
+        self.unverified.extend(chunk.positions.keys().cloned());
+        Ok(chunk)
+    }
+
+    fn verify(&mut self) -> Result<()> {
+        if !self.unverified.is_empty() {
+            let cluster = self.cluster()?;
+            let moved = cluster.partitions().filter(|partition| self.unverified.contains(&partition.split.name));
+            let topics: BTreeSet<_> = moved.map(|partition| partition.topic.clone()).collect();
+            cluster.check_topics(&topics, &self.deadline(VERIFY_LIMIT))?;
+            self.unverified.clear();
+        }
+        Ok(())
+    }
+
+    fn committed(&mut self, positions: &Positions) -> Result<()> {
+        let deadline = self.deadline(COMMIT_LIMIT);
+        let cluster = self.cluster.as_mut().ok_or_else(not_started)?;
+        if self.settings.commits_offsets { cluster.commit(positions, &deadline) } else { Ok(()) }
+    }
+}
+
+impl Reading {
+    /// Acts on the watcher's newest survey, if there is one.
+    fn splits_changed(&mut self, cluster: &mut Cluster) -> Result<bool> {
+        match self.watcher.take() {
+            None => Ok(false),
+            Some(Err(error)) if error.is_retryable() => {
+                self.outage = Some(error);
+                Ok(false)
+            }
+            Some(Err(error)) => Err(error),
+            Some(Ok(survey)) => {
+                self.gatherer.lag();
+                self.outage = cluster::leaderless(&survey.topics, self.gatherer.cursors());
+                cluster.update(&survey, self.gatherer.cursors())
+            }
+        }
+    }
+
+    fn next(&mut self, deadline: Instant) -> Result<Option<Chunk>> {
+        while self.pool.has_room() {
+            // Wait for messages only while there is nothing else to wait for.
+            let until = if self.pool.is_empty() { deadline } else { Instant::now() };
+            let Some(work) = self.gatherer.gather(until) else { break };
+            self.pool.submit(work);
+        }
+        if self.pool.is_empty() {
+            self.gatherer.check()?;
+            return self.outage.clone().map_or(Ok(None), Err);
+        }
+        self.outage = None;
+        self.pool.next(deadline)?.map(|chunk| self.last_rows.apply(chunk)).transpose()
+    }
+}

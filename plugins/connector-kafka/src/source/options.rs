@@ -1,0 +1,243 @@
+//! The source's options.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use frazil_core::options::OptionKind;
+use frazil_core::{ConnectorSpec, Context, Error, Mode, OptionSpec, Options, Result, ResultExt};
+use frazil_formats::Format;
+
+use super::bounds::Bound;
+use super::layout::Layout;
+use crate::columns::Mapping;
+use crate::librdkafka::TopicPartition;
+use crate::properties::Access;
+use crate::topics::Selection;
+
+const DISCOVERY: &str = "partition-discovery.interval-millis";
+
+/// The checked options.
+pub struct Settings {
+    pub access: Access,
+    pub group: String,
+    pub group_is_given: bool,
+    pub commits_offsets: bool,
+    /// How often to look for new topics and partitions.
+    pub discovery: Option<Duration>,
+    pub skips_leaderless: bool,
+    pub feeds: Vec<Feed>,
+}
+
+/// Topics that are read alike: the source's own, or one entry of `tables_configs`.
+pub struct Feed {
+    pub topics: Selection,
+    pub start: Bound,
+    pub end: Option<Bound>,
+    pub table_per_topic: bool,
+    pub layout: Layout,
+    /// Each table's formats are made from these, so that no two share an inferred schema.
+    pub options: Options,
+}
+
+pub fn spec() -> ConnectorSpec {
+    let blocks = OptionKind::Blocks { options: feed_options() };
+    ConnectorSpec::new("Kafka", "Reads Apache Kafka topics.")
+        .options(Access::options())
+        .options(feed_options())
+        .options([
+            OptionSpec::new(
+                "tables_configs",
+                blocks,
+                "Several tables, each with its own topics, schema, format, start and end.",
+            )
+            .alias("table_list"),
+            OptionSpec::text(
+                "consumer.group",
+                "The group that offsets are committed to. If given, it is the job's identity.",
+            )
+            .default("SeaTunnel-Consumer-Group"),
+            OptionSpec::boolean(
+                "commit_on_checkpoint",
+                true,
+                "Commit group offsets after each commit, for lag monitors.",
+            ),
+            OptionSpec::integer(
+                DISCOVERY,
+                -1..=i64::MAX,
+                "How often a job with no end looks for new partitions and topics; 0 for never.",
+            )
+            .default(10_000),
+            OptionSpec::boolean(
+                "ignore_no_leader_partition",
+                false,
+                "Start without partitions that have no leader, and add them when they do.",
+            ),
+            OptionSpec::jvm_only("poll.timeout"),
+            OptionSpec::jvm_only("reader_cache_queue_size"),
+        ])
+}
+
+fn feed_options() -> Vec<OptionSpec> {
+    let starts = ["group_offsets", "earliest", "latest", "timestamp", "specific_offsets"];
+    let ends = ["latest", "group_offsets", "timestamp", "specific_offsets"];
+    let mut options = vec![
+        OptionSpec::text("topic", "The topics, separated by commas."),
+        OptionSpec::boolean("pattern", false, "`topic` is a regular expression that a topic's whole name must match."),
+        OptionSpec::new("schema", OptionKind::Schema, "The columns. Without it they are the format's own."),
+        OptionSpec::choice("start_mode", &starts, "Where the first run begins; `earliest` by default with `upsert`.")
+            .default("group_offsets"),
+        OptionSpec::integer(
+            "start_mode.timestamp",
+            0..=i64::MAX,
+            "Begin at the first record at or after this time, in epoch milliseconds.",
+        ),
+        OptionSpec::map("start_mode.offsets", "The first offset to read, as `topic-partition = offset`."),
+        OptionSpec::choice(
+            "end_mode",
+            &ends,
+            "Where reading ends. By default a batch job ends at `latest`, and a streaming job never.",
+        ),
+        OptionSpec::integer(
+            "end_mode.timestamp",
+            0..=i64::MAX,
+            "End before the first record at or after this time, in epoch milliseconds.",
+        )
+        .alias("start_mode.end_timestamp"),
+        OptionSpec::map("end_mode.offsets", "The first offset not to read, as `topic-partition = offset`."),
+        OptionSpec::boolean("route_by_topic", false, "Make a table of each topic, named after it."),
+        OptionSpec::text("route_by_field", "Make a table for each value of this column, named after the value."),
+        OptionSpec::boolean(
+            "upsert_old_values",
+            false,
+            "With `upsert`: remember each key's row, to emit -U and whole deleted rows.",
+        ),
+    ];
+    options.extend(Mapping::options(Format::read_options()));
+    options
+}
+
+impl Settings {
+    pub fn new(options: &Options, job: &Context) -> Result<Self> {
+        let feeds = match options.optional::<Vec<Options>>("tables_configs")? {
+            Some(blocks) => listed_feeds(options, &blocks, job.mode)?,
+            None => vec![Feed::new(options, job.mode)?],
+        };
+        let interval = u64::try_from(options.get::<i64>(DISCOVERY)?).ok().filter(|millis| *millis > 0);
+        let discovery = interval.filter(|_| feeds.iter().any(|feed| feed.end.is_none())).map(Duration::from_millis);
+        let skips_leaderless = options.get("ignore_no_leader_partition")?;
+        if skips_leaderless && (discovery.is_none() || feeds.iter().any(|feed| feed.end.is_some())) {
+            let problem = "`ignore_no_leader_partition` needs a job that has no end and discovers partitions";
+            return Err(Error::config(problem).option("ignore_no_leader_partition"));
+        }
+        let group: String = options.get("consumer.group")?;
+        if group.is_empty() {
+            return Err(Error::config("`consumer.group` is empty").option("consumer.group"));
+        }
+        Ok(Self {
+            access: Access::from_options(options)?,
+            group,
+            group_is_given: options.is_given("consumer.group"),
+            commits_offsets: options.get("commit_on_checkpoint")?,
+            discovery,
+            skips_leaderless,
+            feeds,
+        })
+    }
+
+    /// The index of the feed that reads a topic: the one that names it, or else the first whose pattern fits.
+    pub fn feed_of(&self, topic: &str) -> Option<usize> {
+        let holding = self.feeds.iter().enumerate().filter(|(_, feed)| feed.topics.holds(topic));
+        holding.min_by_key(|(_, feed)| feed.topics.is_pattern()).map(|(index, _)| index)
+    }
+}
+
+fn listed_feeds(outer: &Options, blocks: &[Options], mode: Mode) -> Result<Vec<Feed>> {
+    let invalid = |problem: String| Error::config(problem).option("tables_configs");
+    if let Some(spec) = feed_options().iter().find(|spec| outer.is_given(&spec.name)) {
+        let error = Error::config(format!("`{}` has no effect beside `tables_configs`", spec.name));
+        return Err(error.option(&spec.name).hint("move it into each entry"));
+    }
+    let mut feeds: Vec<Feed> = Vec::new();
+    for (index, block) in blocks.iter().enumerate() {
+        let feed = Feed::new(block, mode).map_err(|error| error.option("tables_configs"));
+        let feed = feed.context(|| format!("entry {} of `tables_configs`", index + 1))?;
+        if let Some(topic) =
+            feeds.iter().flat_map(|feed| feed.topics.names()).find(|name| feed.topics.names().contains(name))
+        {
+            let twice = invalid(format!("two entries of `tables_configs` read the topic `{topic}`"));
+            return Err(twice.hint("use `route_by_field`, or a source for each"));
+        }
+        feeds.push(feed);
+    }
+    if feeds.is_empty() { Err(invalid("`tables_configs` is empty".to_owned())) } else { Ok(feeds) }
+}
+
+impl Feed {
+    fn new(options: &Options, mode: Mode) -> Result<Self> {
+        let (topics, layout) = (Selection::from_options(options)?, Layout::new(options)?);
+        let start = match options.get::<String>("start_mode")? {
+            _ if layout.mapping.upsert && !options.is_given("start_mode") => "earliest".to_owned(),
+            written => written,
+        };
+        let end = options.optional::<String>("end_mode")?.or_else(|| {
+            let implied = [("end_mode.timestamp", "timestamp"), ("end_mode.offsets", "specific_offsets")];
+            let implied = implied.into_iter().find(|(option, _)| options.is_given(option)).map(|(_, mode)| mode);
+            implied.or((mode == Mode::Batch).then_some("latest")).map(str::to_owned)
+        });
+        let table_per_topic = options.get("route_by_topic")?;
+        if table_per_topic && options.is_given("route_by_field") {
+            return Err(Error::config("give `route_by_topic` or `route_by_field`, not both").option("route_by_field"));
+        }
+        Ok(Self {
+            start: bound(options, "start_mode", &start, &topics)?,
+            end: end.map(|end| bound(options, "end_mode", &end, &topics)).transpose()?,
+            topics,
+            table_per_topic,
+            layout,
+            options: options.clone(),
+        })
+    }
+}
+
+fn bound(options: &Options, side: &str, mode: &str, topics: &Selection) -> Result<Bound> {
+    let (timestamp, offsets) = (format!("{side}.timestamp"), format!("{side}.offsets"));
+    for (option, needed_by) in [(&timestamp, "timestamp"), (&offsets, "specific_offsets")] {
+        match (options.is_given(option), mode == needed_by) {
+            (true, false) => {
+                return Err(Error::config(format!("`{option}` needs `{side} = {needed_by}`")).option(option));
+            }
+            (false, true) => return Err(Error::config(format!("`{side} = {mode}` needs `{option}`")).option(side)),
+            _ => {}
+        }
+    }
+    Ok(match mode {
+        "earliest" => Bound::Earliest,
+        "latest" => Bound::Latest,
+        "timestamp" => {
+            let millis: i64 = options.get(&timestamp)?;
+            if millis as u128 > SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() {
+                let error = Error::config(format!("`{timestamp}` is in the future")).option(timestamp);
+                return Err(error.hint("it takes milliseconds since 1970"));
+            }
+            Bound::Time(millis)
+        }
+        "specific_offsets" => Bound::Offsets(listed_offsets(options, &offsets, topics)?),
+        _ => Bound::Group,
+    })
+}
+
+fn listed_offsets(options: &Options, option: &str, topics: &Selection) -> Result<BTreeMap<TopicPartition, i64>> {
+    let entry = |(name, offset): (String, String)| {
+        let invalid =
+            |problem: &str| Error::config(format!("`{name} = {offset}` in `{option}` {problem}")).option(option);
+        let place = name.rsplit_once('-').and_then(|(topic, number)| Some((topic, number.parse::<i32>().ok()?)));
+        let number = offset.trim().parse::<i64>().ok().filter(|offset| *offset >= 0);
+        let ((topic, partition), number) =
+            place.zip(number).ok_or_else(|| invalid("is not `topic-partition = offset`"))?;
+        match topics.holds(topic) {
+            true => Ok(((topic.to_owned(), partition), number)),
+            false => Err(invalid("names a topic that is not read")),
+        }
+    };
+    options.map(option)?.into_iter().map(entry).collect()
+}

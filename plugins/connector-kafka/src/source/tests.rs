@@ -1,0 +1,141 @@
+//! The source against librdkafka's mock broker. Transactions, retention and topic ids need the real one.
+
+use std::time::Duration;
+
+use arrow::util::display::array_value_to_string;
+use frazil_core::{Chunk, Context, ErrorKind, Flow, Mode, Options, Position, Positions, Result, Source};
+use serde_json::{Value, json};
+
+use super::{KafkaSource, spec};
+use crate::commands::embedded_broker;
+
+fn broker(partitions: i32, messages: impl IntoIterator<Item = (Option<String>, Option<String>)>) -> Value {
+    let messages: Vec<_> = messages.into_iter().map(|(key, value)| json!({"key": key, "value": value})).collect();
+    embedded_broker(json!({"topic": "orders", "partitions": partitions, "messages": messages})).unwrap()
+}
+
+fn numbered(count: usize) -> impl Iterator<Item = (Option<String>, Option<String>)> {
+    (0..count).map(|id| (Some(id.to_string()), Some(format!(r#"{{"id":{id}}}"#))))
+}
+
+fn schema(columns: &[(&str, &str)]) -> Value {
+    json!({"columns": columns.iter().map(|(name, kind)| json!({"name": name, "type": kind, "nullable": true})).collect::<Value>()})
+}
+
+fn source(broker: &Value, options: Value) -> Result<KafkaSource> {
+    let mut written = json!({"topic": "orders", "start_mode": "earliest", "schema": schema(&[("id", "bigint")])});
+    let entries = written.as_object_mut().unwrap();
+    entries.extend([broker, &options].into_iter().flat_map(|more| more.as_object().unwrap().clone()));
+    let mut job = Context::default();
+    (job.mode, job.threads) = (Mode::Batch, 3);
+    let mut source = KafkaSource::new(&Options::resolve(&spec().options, entries)?, &job)?;
+    source.connect().map(|()| source)
+}
+
+fn read_from(source: &mut KafkaSource, positions: &Positions) -> Chunk {
+    source.start(positions).unwrap();
+    let mut all = Chunk::default();
+    while all.flow != Flow::Finished {
+        let chunk = source.poll(Duration::from_millis(100)).unwrap();
+        all.batches.extend(chunk.batches);
+        all.rejected.extend(chunk.rejected);
+        all.positions.extend(chunk.positions);
+        all.flow = chunk.flow;
+    }
+    source.verify().unwrap();
+    all
+}
+
+fn read(broker: &Value, options: Value) -> Chunk {
+    let mut source = source(broker, options).unwrap();
+    let start = source.initial_positions().unwrap();
+    read_from(&mut source, &start.positions)
+}
+
+/// Each row as its kind and its values.
+fn lines(chunk: &Chunk) -> Vec<String> {
+    let rows =
+        chunk.batches.iter().flat_map(|batch| batch.kinds().enumerate().map(move |(row, kind)| (batch, row, kind)));
+    rows.map(|(batch, row, kind)| {
+        let values = batch.rows().columns().iter().map(|column| array_value_to_string(column, row).unwrap());
+        format!("{} {}", kind.symbol(), values.collect::<Vec<_>>().join("|"))
+    })
+    .collect()
+}
+
+fn at(offset: i64) -> Positions {
+    Positions::from([("orders-0".to_owned(), Position::new(offset, None))])
+}
+
+#[test]
+fn one_partition_keeps_its_order_across_threads() {
+    let chunk = read(&broker(1, numbered(40_000)), json!({}));
+    assert_eq!(lines(&chunk), (0..40_000).map(|id| format!("+I {id}")).collect::<Vec<_>>());
+    let offsets = chunk.batches.iter().flat_map(|batch| batch.origins().unwrap().offsets.to_vec());
+    assert!(offsets.eq(0..40_000));
+    assert_eq!(chunk.positions["orders-0"].offset, 40_000);
+}
+
+#[test]
+fn a_second_run_starts_at_the_groups_offsets() {
+    let (broker, group) = (broker(4, numbered(100)), json!({"consumer.group": "g", "start_mode": "group_offsets"}));
+    let chunk = read(&broker, json!({}));
+    assert_eq!(lines(&chunk).len(), 100);
+    let mut positions = chunk.positions;
+    positions.values_mut().for_each(|position| position.offset -= 2);
+    source(&broker, group.clone()).unwrap().committed(&positions).unwrap();
+    assert_eq!(lines(&read(&broker, group)).len(), 8);
+}
+
+#[test]
+fn specific_offsets_bound_a_read() {
+    let bounds = json!({"start_mode": "specific_offsets", "start_mode.offsets": {"orders-0": 3}, "end_mode.offsets": {"orders-0": 5}});
+    let chunk = read(&broker(1, numbered(10)), bounds);
+    assert_eq!((lines(&chunk), chunk.positions["orders-0"].offset), (vec!["+I 3".to_owned(), "+I 4".to_owned()], 5));
+}
+
+#[test]
+fn a_bad_record_keeps_its_bytes_and_spares_its_neighbours() {
+    let values = [r#"{"id":1}"#, r#"{"id":1.5}"#, r#"{"id":3}"#];
+    let chunk = read(&broker(1, values.map(|value| (Some("k".to_owned()), Some(value.to_owned())))), json!({}));
+    assert_eq!(lines(&chunk), ["+I 1", "+I 3"]);
+    let [bad] = &chunk.rejected[..] else { panic!("{:?}", chunk.rejected) };
+    assert_eq!((bad.origin.as_ref().unwrap().offset, bad.field.as_deref()), (1, Some("id")));
+    assert_eq!(
+        (bad.message.key.as_deref(), bad.message.value.as_deref()),
+        (Some(&b"k"[..]), Some(values[1].as_bytes()))
+    );
+}
+
+#[test]
+fn a_position_beyond_the_end_is_lost() {
+    let error = source(&broker(1, numbered(3)), json!({})).unwrap().start(&at(4)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Lost);
+    assert!(error.to_string().contains("--reset"), "{error}");
+}
+
+#[test]
+fn a_changelog_gives_old_values_only_on_request_and_also_after_a_restart() {
+    let changes = [(1, Some("a")), (2, Some("b")), (1, Some("c")), (1, Some("c")), (2, None), (3, None)];
+    let message = |(id, name): (i32, Option<&str>)| {
+        (Some(format!(r#"{{"id":{id}}}"#)), name.map(|name| format!(r#"{{"name":"{name}"}}"#)))
+    };
+    let broker = broker(1, changes.map(message));
+    let mut options =
+        json!({"upsert": true, "key_fields": "id", "schema": schema(&[("id", "int"), ("name", "string")])});
+    assert_eq!(lines(&read(&broker, options.clone())), ["+U 1|a", "+U 2|b", "+U 1|c", "+U 1|c", "-D 2|", "-D 3|"]);
+    options["upsert_old_values"] = true.into();
+    let all = ["+I 1|a", "+I 2|b", "-U 1|a", "+U 1|c", "-D 2|b"];
+    assert_eq!(lines(&read(&broker, options.clone())), all);
+    assert_eq!(lines(&read_from(&mut source(&broker, options).unwrap(), &at(2))), all[2..]);
+}
+
+#[test]
+fn a_value_that_cannot_name_a_table_is_a_bad_record() {
+    let messages = ["eu", "../up", "us", "a.b", "eu"].map(|region| (None, Some(format!(r#"{{"region":"{region}"}}"#))));
+    let options = json!({"route_by_field": "region", "schema": schema(&[("region", "string")]), "metadata_columns": {"at": "offset"}});
+    let chunk = read(&broker(1, messages), options);
+    assert_eq!(lines(&chunk), ["+I eu|0", "+I eu|4", "+I us|2"]);
+    assert_eq!(chunk.batches.iter().map(|batch| batch.table().name.to_string()).collect::<Vec<_>>(), ["eu", "us"]);
+    assert_eq!(chunk.rejected.iter().map(|bad| bad.origin.as_ref().unwrap().offset).collect::<Vec<_>>(), [1, 3]);
+}

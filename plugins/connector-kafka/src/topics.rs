@@ -1,0 +1,105 @@
+//! Topic names and patterns.
+
+use std::fmt;
+
+use frazil_core::{Error, Options, Result, suggest};
+use regex::Regex;
+
+use crate::librdkafka::{Client, Deadline};
+
+const MAX_NAME_LENGTH: usize = 249;
+
+/// The topics that the options `topic` and `pattern` name.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    Names(Vec<String>),
+    Pattern { written: String, whole: Regex },
+}
+
+impl Selection {
+    pub fn from_options(options: &Options) -> Result<Self> {
+        let written: String = options.get("topic")?;
+        let invalid = |problem: String| Error::config(problem).option("topic");
+        if options.get("pattern")? {
+            let whole = Regex::new(&written).and_then(|_| Regex::new(&format!("^(?:{written})$")));
+            let whole = whole.map_err(|error| invalid(format!("`topic` is not a usable pattern: {error}")))?;
+            return Ok(Self::Pattern { written, whole });
+        }
+        // A list arrives as its JSON text.
+        let listed = serde_json::from_str::<Vec<String>>(&written).map_or(written, |list| list.join(","));
+        let mut names: Vec<String> = Vec::new();
+        for name in listed.split([',', ';']).map(str::trim).filter(|name| !name.is_empty()) {
+            check_name(name)
+                .map_err(|problem| invalid(problem).hint("for a regular expression, set `pattern = true`"))?;
+            if !names.iter().any(|known| known == name) {
+                names.push(name.to_owned());
+            }
+        }
+        if names.is_empty() { Err(invalid("`topic` names no topic".to_owned())) } else { Ok(Self::Names(names)) }
+    }
+
+    /// The topics, unless they are a pattern's.
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::Names(names) => names,
+            Self::Pattern { .. } => &[],
+        }
+    }
+
+    pub fn is_pattern(&self) -> bool {
+        matches!(self, Self::Pattern { .. })
+    }
+
+    /// A pattern leaves out Kafka's own topics, and those that hold sinks' positions.
+    pub fn holds(&self, topic: &str) -> bool {
+        match self {
+            Self::Names(names) => names.iter().any(|name| name == topic),
+            Self::Pattern { whole, .. } => {
+                whole.is_match(topic) && !topic.starts_with("__") && !topic.starts_with("frazil-positions-")
+            }
+        }
+    }
+
+    /// The option as one text, which names the table.
+    pub fn written(&self) -> String {
+        match self {
+            Self::Names(names) => names.join(","),
+            Self::Pattern { written, .. } => written.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Names(names) if names.len() == 1 => write!(out, "topic {}", names[0]),
+            Self::Names(names) if names.len() > 4 => write!(out, "{} topics", names.len()),
+            Self::Names(names) => write!(out, "topics {}", names.join(", ")),
+            Self::Pattern { written, .. } => write!(out, "topics like {written}"),
+        }
+    }
+}
+
+pub fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-".contains(character)
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    if (1..=MAX_NAME_LENGTH).contains(&name.len()) && name.chars().all(is_name_character) && name != "." && name != ".."
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:.260?} is not a topic's name, which has 1 to {MAX_NAME_LENGTH} letters, digits, `.`, `_` or `-`"
+    ))
+}
+
+/// The error for a topic that does not exist.
+pub fn missing(client: &Client, topic: &str, deadline: &Deadline) -> Error {
+    let names = client.topic_names(deadline).unwrap_or_default();
+    let hint = match suggest(topic, names.iter().map(String::as_str)) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "create it, or check that `bootstrap.servers` names the right cluster".to_owned(),
+    };
+    Error::config(format!("the topic `{topic}` does not exist")).option("topic").hint(hint)
+}
