@@ -1,1 +1,43 @@
+//! Message bytes to and from Arrow batches.
+#![allow(dead_code, unused_imports)]
+//!
+//! A connector adds [`Format::read_options`] or [`Format::write_options`] to its own, builds a [`Format`] from what the
+//! job gave, and asks it for a [`Decoder`] or an [`Encoder`].
+//!
+//! ```
+//! use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+//! use frazil_formats::Format;
+//!
+//! let mut schema = DeclaredSchema::default();
+//! schema.columns.push(Column::new("id", ColumnType::Bigint));
+//!
+//! let decoded = Format::json().decoder(&schema)?.decode(&[Some(br#"{"id":1}"#), Some(br#"{"id":1.5}"#)])?;
+//! assert_eq!(decoded.parts[0].rows.num_rows(), 1);
+//! assert_eq!(decoded.rejected[0].reason, "1.5 would lose digits as bigint");
+//! # Ok::<(), frazil_core::Error>(())
+//! ```
 
+#![warn(missing_docs)]
+
+mod codec;
+mod columns;
+mod decode;
+mod encode;
+mod fault;
+mod format;
+mod growth;
+mod json;
+mod options;
+mod raw;
+#[allow(unsafe_code)]
+mod simd;
+mod skipped;
+#[cfg(test)]
+mod tests;
+mod value;
+mod view;
+
+pub use codec::{BadMessage, Decoded, Decoder, Encoded, Encoder, Part};
+pub use format::Format;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

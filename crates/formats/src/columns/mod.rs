@@ -1,0 +1,23 @@
+//! The column builders that every format decodes into: plain vectors that become Arrow buffers uncopied, and that can
+//! be cut back to where a bad record began.
+
+mod builder;
+mod finish;
+mod names;
+mod row;
+
+pub(crate) use builder::{Builder, Values};
+pub(crate) use names::position_of;
+pub(crate) use row::Row;
+
+use crate::value::Unit;
+
+/// The options that apply to every column.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rules {
+    pub case_sensitive: bool,
+    pub fail_on_missing_field: bool,
+    pub epoch_unit: Option<Unit>,
+    /// A field that the schema lacks is to become a column.
+    pub infer: bool,
+}

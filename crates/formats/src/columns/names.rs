@@ -1,0 +1,157 @@
+//! Which column a field's name means.
+
+use std::collections::HashMap;
+
+use frazil_core::schema::Column;
+
+use crate::fault::excerpt;
+
+/// How many names beyond its columns' own a row remembers, and how long they may be.
+const MAX_LEARNT: usize = 1000;
+const MAX_LEARNT_BYTES: usize = 256;
+/// The key that stands for each name that is not remembered.
+const OTHER: usize = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Column(usize),
+    Unknown,
+    /// It equals no column, and several but for case.
+    Ambiguous,
+}
+
+/// The names that records have used, each with the one that followed it last. Records of one producer keep their
+/// order, so a single comparison usually finds the next field.
+pub(crate) struct Names {
+    keys: Vec<Key>,
+    by_name: HashMap<Vec<u8>, usize>,
+    by_lowercase: HashMap<String, Target>,
+    capacity: usize,
+}
+
+pub(crate) struct Key {
+    /// The first sixteen bytes of `quoted`, and which of them exist.
+    head: u128,
+    mask: u128,
+    pub target: Target,
+    next: usize,
+    /// `"name":`
+    quoted: Vec<u8>,
+    pub name: Vec<u8>,
+    /// How often it was skipped since the last report.
+    pub skipped: u64,
+}
+
+impl Key {
+    fn new(name: &[u8], target: Target) -> Self {
+        let mut quoted = Vec::new();
+        crate::json::write_string(name, &mut quoted);
+        quoted.push(b':');
+        let (mut head, mut mask) = ([0; 16], [0; 16]);
+        for (index, byte) in quoted.iter().take(16).enumerate() {
+            (head[index], mask[index]) = (*byte, 0xff);
+        }
+        let (head, mask) = (u128::from_le_bytes(head), u128::from_le_bytes(mask));
+        Self { head, mask, target, next: OTHER, quoted, name: name.to_vec(), skipped: 0 }
+    }
+
+    fn matching_nothing() -> Self {
+        Self { head: 1, mask: 0, quoted: Vec::new(), ..Self::new(b"", Target::Unknown) }
+    }
+
+    #[inline(always)]
+    fn starts(&self, text: &[u8]) -> bool {
+        let Some(first) = text.first_chunk() else { return !self.quoted.is_empty() && text.starts_with(&self.quoted) };
+        u128::from_le_bytes(*first) & self.mask == self.head
+            && match self.quoted.len() {
+                ..=16 => true,
+                length @ ..=32 => text.get(..length).and_then(<[u8]>::last_chunk::<16>) == self.quoted.last_chunk(),
+                _ => text.starts_with(&self.quoted),
+            }
+    }
+}
+
+impl Names {
+    /// The key that precedes a record's first.
+    pub const START: usize = 0;
+
+    pub(super) fn new(columns: &[Column], case_sensitive: bool) -> Self {
+        let mut names = Self {
+            keys: vec![Key::matching_nothing(), Key::matching_nothing()],
+            by_name: HashMap::new(),
+            by_lowercase: HashMap::new(),
+            capacity: columns.len() + MAX_LEARNT,
+        };
+        for (index, column) in columns.iter().enumerate() {
+            names.remember(column.name.as_bytes(), Target::Column(index));
+            if !case_sensitive {
+                let entry = names.by_lowercase.entry(column.name.to_lowercase());
+                entry.and_modify(|target| *target = Target::Ambiguous).or_insert(Target::Column(index));
+            }
+        }
+        names
+    }
+
+    /// If `json` starts with the name that followed `previous` last time: its key, and its length with the colon.
+    #[inline(always)]
+    pub fn predict(&self, previous: usize, json: &[u8]) -> Option<(usize, usize)> {
+        let next = self.keys[previous].next;
+        let key = &self.keys[next];
+        key.starts(json).then_some((next, key.quoted.len()))
+    }
+
+    /// The key of the name that follows `previous`.
+    pub fn find(&mut self, previous: usize, name: &[u8]) -> usize {
+        let next = self.keys[previous].next;
+        if next != OTHER && self.keys[next].name == name {
+            return next;
+        }
+        let key = self.by_name.get(name).copied().unwrap_or_else(|| self.learn(name));
+        self.keys[previous].next = key;
+        key
+    }
+
+    #[inline(always)]
+    pub fn key(&mut self, key: usize) -> &mut Key {
+        &mut self.keys[key]
+    }
+
+    /// Takes the count of each skipped name. Those that were not remembered count as `*`.
+    pub(super) fn drain_skipped(&mut self, mut report: impl FnMut(String, u64)) {
+        for (index, key) in self.keys.iter_mut().enumerate().filter(|(_, key)| key.skipped > 0) {
+            report(excerpt(if index == OTHER { b"*" } else { &key.name }), std::mem::take(&mut key.skipped));
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, name: &[u8]) -> usize {
+        let lowercase = String::from_utf8_lossy(name).to_lowercase();
+        let target = self.by_lowercase.get(&lowercase).copied().unwrap_or(Target::Unknown);
+        if self.by_name.len() < self.capacity && name.len() <= MAX_LEARNT_BYTES {
+            return self.remember(name, target);
+        }
+        let other = &mut self.keys[OTHER];
+        other.target = target;
+        name.clone_into(&mut other.name);
+        OTHER
+    }
+
+    fn remember(&mut self, name: &[u8], target: Target) -> usize {
+        self.by_name.insert(name.to_vec(), self.keys.len());
+        self.keys.push(Key::new(name, target));
+        self.keys.len() - 1
+    }
+}
+
+/// The index of the name that equals `wanted`, or else of the only one that does but for case.
+pub(crate) fn position_of<'a>(
+    wanted: &str,
+    names: impl Iterator<Item = &'a str> + Clone,
+    case_sensitive: bool,
+) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| {
+        let wanted = wanted.to_lowercase();
+        let mut alike = names.enumerate().filter(|(_, name)| !case_sensitive && name.to_lowercase() == wanted);
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
+    })
+}

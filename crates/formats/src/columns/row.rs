@@ -1,0 +1,194 @@
+//! Rows under construction: a message's own, or nested ones.
+
+use frazil_core::schema::Column;
+
+use super::names::{Names, Target};
+use super::{Builder, Rules, Values};
+use crate::fault::{Fault, Outcome, excerpt};
+use crate::json;
+
+/// Call [`Row::begin`], add a value to the builder of each column that [`Row::claim`] gives, and call [`Row::end`].
+pub(crate) struct Row {
+    pub members: Vec<Member>,
+    pub names: Names,
+    pub rules: Rules,
+    /// The row takes a row away, so it may hold nothing but its key.
+    pub retracting: bool,
+    pub(super) length: usize,
+    /// Counts the rows begun, so that no flag has to be cleared for each.
+    serial: u64,
+    claimed: usize,
+    required: Vec<usize>,
+}
+
+pub(crate) struct Member {
+    pub builder: Builder,
+    /// The `serial` of the last row that gave this column a value.
+    serial: u64,
+    pub name: String,
+    /// As JSON.
+    default: Option<Vec<u8>>,
+}
+
+impl Row {
+    pub const FIRST_KEY: usize = Names::START;
+
+    pub fn new(columns: &[Column], rules: Rules, depth: usize) -> Outcome<Self> {
+        let members =
+            columns.iter().map(|column| Member::new(column, rules, depth).map_err(|e| e.within(&column.name)));
+        Ok(Self {
+            members: members.collect::<Outcome<_>>()?,
+            names: Names::new(columns, rules.case_sensitive),
+            rules,
+            retracting: false,
+            length: 0,
+            serial: 0,
+            claimed: 0,
+            required: (0..columns.len()).filter(|index| !columns[*index].nullable).collect(),
+        })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline]
+    pub fn begin(&mut self) {
+        self.serial += 1;
+        self.claimed = 0;
+    }
+
+    /// The column that a key from [`Self::names`] means; `None` if the schema lacks the field.
+    #[inline(always)]
+    pub fn column_of(&mut self, key: usize) -> Outcome<Option<usize>> {
+        let key = self.names.key(key);
+        match key.target {
+            Target::Column(index) => Ok(Some(index)),
+            Target::Unknown => Ok(None),
+            Target::Ambiguous => {
+                Err(Fault::new("the name is ambiguous: several columns differ from it only in case").within(&key.name))
+            }
+        }
+    }
+
+    /// Counts a field that the schema lacks.
+    pub fn count_skipped(&mut self, key: usize) {
+        self.names.key(key).skipped += 1;
+    }
+
+    /// The builder that takes this row's value of a column, which `key` named.
+    #[inline(always)]
+    pub fn claim(&mut self, index: usize, key: usize) -> Outcome<&mut Builder> {
+        if self.is_claimed(index) { Err(self.given_twice(index, key)) } else { Ok(self.claim_once(index)) }
+    }
+
+    /// Like [`Self::claim`], for a caller that gives no column twice.
+    #[inline(always)]
+    pub fn claim_once(&mut self, index: usize) -> &mut Builder {
+        let member = &mut self.members[index];
+        member.serial = self.serial;
+        self.claimed += 1;
+        &mut member.builder
+    }
+
+    #[inline(always)]
+    pub fn is_claimed(&self, index: usize) -> bool {
+        self.members[index].serial == self.serial
+    }
+
+    #[cold]
+    pub fn given_twice(&mut self, index: usize, key: usize) -> Fault {
+        let again = excerpt(&self.names.key(key).name);
+        let reason = format!("the value is ambiguous: the record has this field twice, the second time as `{again}`");
+        self.blame(index, Fault::new(reason))
+    }
+
+    /// Puts a column's name in a fault's path.
+    #[cold]
+    pub fn blame(&self, index: usize, fault: Fault) -> Fault {
+        fault.within(&self.members[index].name)
+    }
+
+    /// Fills in the columns that got no value, and checks those that need one.
+    #[inline(always)]
+    pub fn end(&mut self) -> Outcome {
+        if self.claimed != self.members.len() || !self.required.is_empty() {
+            self.complete()?;
+        }
+        self.length += 1;
+        Ok(())
+    }
+
+    fn complete(&mut self) -> Outcome {
+        for member in self.members.iter_mut().filter(|member| member.serial != self.serial) {
+            if self.rules.fail_on_missing_field && !self.retracting {
+                return Err(Fault::new("the field is missing, and `fail_on_missing_field` is set").within(&member.name));
+            }
+            member.push_default()?;
+        }
+        let is_null = |index: &&usize| self.members[**index].builder.nulls.last() == Some(&(self.length as u32));
+        match self.required.iter().find(is_null) {
+            Some(index) if !self.retracting => {
+                let state = if self.is_claimed(*index) { "null" } else { "missing" };
+                Err(self.blame(*index, Fault::new(format!("the value is {state}, but the column is not nullable"))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What lies under a null row.
+    pub(super) fn push_nulls(&mut self) {
+        self.members.iter_mut().for_each(|member| member.builder.push_null());
+        self.length += 1;
+    }
+
+    /// Drops the rows from `length` on, and any half-made one.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = length;
+        self.members.iter_mut().for_each(|member| member.builder.truncate(length));
+    }
+
+    /// Takes the path and count of each field that was skipped, here or in a nested row.
+    pub fn drain_skipped(&mut self, path: &str, report: &mut dyn FnMut(String, u64)) {
+        self.names.drain_skipped(|name, count| report(format!("{path}{name}"), count));
+        for member in &mut self.members {
+            if let Some(row) = innermost_row(&mut member.builder) {
+                row.drain_skipped(&format!("{path}{}.", member.name), report);
+            }
+        }
+    }
+}
+
+fn innermost_row(builder: &mut Builder) -> Option<&mut Row> {
+    match &mut builder.values {
+        Values::Row(row) => Some(row),
+        Values::Array(array) => innermost_row(&mut array.elements),
+        Values::Map(map) => innermost_row(&mut map.values),
+        _ => None,
+    }
+}
+
+impl Member {
+    fn new(column: &Column, rules: Rules, depth: usize) -> Outcome<Self> {
+        let default = column.default.as_ref().map(|default| default.to_string().into_bytes());
+        let builder = Builder::new(&column.kind, rules, depth)?;
+        let mut member = Self { builder, serial: 0, name: column.name.clone(), default };
+        // A default that does not fit is the job's fault, and must not wait for a record to show it.
+        member.push_default().map_err(|fault| fault.within("default"))?;
+        member.builder.truncate(0);
+        Ok(member)
+    }
+
+    fn push_default(&mut self) -> Outcome {
+        let Some(default) = &self.default else {
+            self.builder.push_null();
+            return Ok(());
+        };
+        // The default is in the job's spelling, whatever the writer's is.
+        let logical = self.builder.logical.take();
+        let outcome = json::read_value(&mut json::Cursor::new(default), &mut self.builder);
+        self.builder.logical = logical;
+        outcome
+    }
+}

@@ -1,0 +1,188 @@
+//! Columns from sample JSON.
+
+use std::collections::HashMap;
+
+use frazil_core::schema::{Column, ColumnType, MAX_DEPTH};
+
+use super::Cursor;
+use crate::fault::{Fault, Outcome};
+use crate::value::{Scalar, number, time};
+
+/// How many columns inference makes, nested ones included.
+pub(crate) const MAX_COLUMNS: usize = 1000;
+/// A double's shortest spelling never has more digits, so a longer number did not come from one.
+const DOUBLE_DIGITS: u32 = 17;
+const WIDE_INTEGER: ColumnType = ColumnType::Decimal { precision: 38, scale: 0 };
+
+/// What the values seen in one place have in common.
+#[derive(Default)]
+enum Shape {
+    /// Only nulls.
+    #[default]
+    Unknown,
+    Scalar(ColumnType),
+    Array(Box<Shape>),
+    Object(Object),
+}
+
+#[derive(Default)]
+struct Object {
+    fields: Vec<(String, Shape)>,
+    by_name: HashMap<String, usize>,
+}
+
+/// Gathers the fields of sample rows.
+pub(crate) struct Inference {
+    root: Shape,
+    walk: Walk,
+}
+
+struct Walk {
+    case_sensitive: bool,
+    dates: bool,
+    room: usize,
+}
+
+impl Inference {
+    /// With `dates`, ISO 8601 text becomes a date or a timestamp.
+    pub fn new(case_sensitive: bool, dates: bool) -> Self {
+        // Fields that are only ever null take room here, but make no column.
+        Self { root: Shape::Unknown, walk: Walk { case_sensitive, dates, room: 10 * MAX_COLUMNS } }
+    }
+
+    /// Takes in an object or an array of objects. Anything else, and malformed JSON, teaches nothing.
+    pub fn observe(&mut self, json: &[u8]) {
+        let mut whole = Cursor::at_message(json);
+        let Some(value) = whole.skip().ok().filter(|_| whole.is_at_end()) else { return };
+        let mut observe_row = |cursor: &mut Cursor<'_>| match cursor.peek() {
+            b'{' => self.walk.observe(cursor, &mut self.root, 0),
+            _ => cursor.skip().map(drop),
+        };
+        let mut cursor = Cursor::new(value);
+        // What fails here fails again, and is reported, when the message is decoded.
+        drop(if cursor.peek() == b'[' { cursor.elements(|row, _| observe_row(row)) } else { observe_row(&mut cursor) });
+    }
+
+    /// The columns in the order of first appearance. `unknown` is the type of a field that never had a value.
+    pub fn columns(&self, unknown: Option<&ColumnType>) -> Vec<Column> {
+        match self.root.column_type(unknown) {
+            Some(ColumnType::Row(columns)) => columns,
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Walk {
+    fn observe(&mut self, cursor: &mut Cursor<'_>, shape: &mut Shape, depth: usize) -> Outcome {
+        let first = cursor.peek();
+        match (&shape, first) {
+            (Shape::Unknown, b'{') if depth < MAX_DEPTH => *shape = Shape::Object(Object::default()),
+            (Shape::Unknown, b'[') if depth < MAX_DEPTH => *shape = Shape::Array(Box::default()),
+            _ => {}
+        }
+        match (shape, first) {
+            (Shape::Object(object), b'{') => cursor.members(|cursor, name| match self.field(object, name) {
+                Some(field) => self.observe(cursor, field, depth + 1),
+                None => cursor.skip().map(drop),
+            }),
+            (Shape::Array(element), b'[') => cursor.elements(|cursor, _| self.observe(cursor, element, depth + 1)),
+            (_, b'n') => cursor.skip().map(drop),
+            (shape, _) => {
+                let seen = self.scalar_type(cursor.skip()?);
+                *shape = Shape::Scalar(match shape {
+                    Shape::Unknown => seen,
+                    Shape::Scalar(known) => common_type(known, seen),
+                    _ => ColumnType::String,
+                });
+                Ok(())
+            }
+        }
+    }
+
+    fn field<'a>(&mut self, object: &'a mut Object, name: &[u8]) -> Option<&'a mut Shape> {
+        let name = String::from_utf8_lossy(name);
+        let key = if self.case_sensitive { name.to_string() } else { name.to_lowercase() };
+        let index = match object.by_name.get(&key) {
+            Some(index) => *index,
+            None => {
+                self.room = self.room.checked_sub(1)?;
+                object.by_name.insert(key, object.fields.len());
+                object.fields.push((name.into_owned(), Shape::Unknown));
+                object.fields.len() - 1
+            }
+        };
+        Some(&mut object.fields[index].1)
+    }
+
+    fn scalar_type(&self, value: &[u8]) -> ColumnType {
+        match value {
+            b"true" | b"false" => ColumnType::Boolean,
+            [b'-' | b'0'..=b'9', ..] => number_type(value),
+            [b'"', text @ .., b'"'] if self.dates && text.get(4) == Some(&b'-') => match time::has_offset(text) {
+                Some(true) => ColumnType::TimestampTz,
+                Some(false) if text.len() > 10 => ColumnType::Timestamp,
+                Some(false) if text.len() == 10 => ColumnType::Date,
+                _ => ColumnType::String,
+            },
+            _ => ColumnType::String,
+        }
+    }
+}
+
+fn number_type(text: &[u8]) -> ColumnType {
+    let number = Scalar::Number(text);
+    let is_whole = text[1..].iter().all(u8::is_ascii_digit);
+    let is_short = |(digits, _): (i128, i32)| Some(digits.abs()) < number::power(DOUBLE_DIGITS);
+    match is_whole {
+        true if number.integer::<i64>().is_ok() => ColumnType::Bigint,
+        true if number.decimal(38, 0).is_ok() => WIDE_INTEGER,
+        false if number.exact().is_ok_and(is_short) && number.double().is_ok() => ColumnType::Double,
+        _ => ColumnType::String,
+    }
+}
+
+fn common_type(known: &ColumnType, seen: ColumnType) -> ColumnType {
+    use ColumnType::{Bigint, Date, Decimal, Double, String, Timestamp};
+    match (known, seen) {
+        (known, seen) if *known == seen => seen,
+        (Bigint, Double) | (Double, Bigint) => Double,
+        (Bigint, Decimal { .. }) | (Decimal { .. }, Bigint) => WIDE_INTEGER,
+        (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+        _ => String,
+    }
+}
+
+impl Shape {
+    fn column_type(&self, unknown: Option<&ColumnType>) -> Option<ColumnType> {
+        match self {
+            Self::Unknown => unknown.cloned(),
+            Self::Scalar(kind) => Some(kind.clone()),
+            Self::Array(element) => Some(ColumnType::Array(element.column_type(unknown)?.into())),
+            Self::Object(object) => {
+                let typed = |(name, shape): &(String, Self)| Some(Column::new(name, shape.column_type(unknown)?));
+                let columns: Vec<_> = object.fields.iter().filter_map(typed).collect();
+                if columns.is_empty() { unknown.cloned() } else { Some(ColumnType::Row(columns)) }
+            }
+        }
+    }
+}
+
+/// Whether a checked value holds anything but nulls and empty containers.
+pub(super) fn holds_a_value(value: &[u8]) -> bool {
+    fn search(cursor: &mut Cursor<'_>, found: &mut bool) -> Outcome {
+        match cursor.peek() {
+            b'{' => cursor.members(|cursor, _| search(cursor, found)),
+            b'[' => cursor.elements(|cursor, _| search(cursor, found)),
+            _ => cursor.skip().map(|scalar| *found |= scalar != b"null"),
+        }
+    }
+    let mut found = false;
+    search(&mut Cursor::new(value), &mut found).is_err() || found
+}
+
+pub(super) fn no_room_for_field() -> Fault {
+    Fault::new_field(format!(
+        "the field cannot be added, as inference makes at most {MAX_COLUMNS} columns; declare an object whose keys \
+         vary as a map or a string"
+    ))
+}

@@ -1,0 +1,48 @@
+//! JSON.
+
+mod cursor;
+pub(crate) mod infer;
+mod read;
+mod write;
+
+use std::borrow::Cow;
+
+pub(crate) use cursor::Cursor;
+pub(crate) use read::{read_merged, read_message, read_value};
+pub(crate) use write::{Style, write_scalar, write_string};
+
+use crate::decode::{Reader, Rows, Stop};
+use crate::fault::{Fault, Outcome, excerpt};
+
+pub(crate) struct JsonReader;
+
+impl Reader for JsonReader {
+    fn read(&mut self, message: &[u8], rows: &mut Rows) -> Result<(), Stop> {
+        Ok(read_message(message, &mut rows.row)?)
+    }
+
+    fn json_rows<'a>(&self, message: &'a [u8]) -> Vec<&'a [u8]> {
+        vec![message]
+    }
+}
+
+/// Checks an object, and returns the text of each named field that is there and not null.
+pub(crate) fn pick<'a, const N: usize>(cursor: &mut Cursor<'a>, names: [&str; N]) -> Outcome<[Option<&'a [u8]>; N]> {
+    if cursor.peek() != b'{' {
+        return Err(Fault::new(format!("{} is not a JSON object", excerpt(cursor.skip()?))));
+    }
+    let mut found = [None; N];
+    cursor.members(|cursor, name| {
+        let value = cursor.skip()?;
+        if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+            found[index] = Some(value).filter(|value| *value != b"null");
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// The content of a checked value, if it is a string.
+pub(crate) fn text_of(value: Option<&[u8]>) -> Option<Cow<'_, [u8]>> {
+    Cursor::new(value.filter(|value| value.starts_with(b"\""))?).string().ok()
+}

@@ -1,0 +1,194 @@
+//! JSON values into column builders, guided by the schema.
+
+use super::cursor::{Cursor, ShortNumber};
+use super::infer;
+use crate::columns::{Builder, Row, Values};
+use crate::fault::{Fault, Outcome, excerpt};
+use crate::value::{Logical, Scalar, number};
+
+/// The powers of ten that a double holds exactly, as far as a short number needs them.
+const DOUBLE_POWERS: [f64; 19] =
+    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18];
+
+/// Reads a whole message: an object, an array of objects, one row by position, or nothing.
+pub(crate) fn read_message(message: &[u8], row: &mut Row) -> Outcome {
+    let cursor = &mut Cursor::at_message(message);
+    match cursor.peek() {
+        b'{' => read_object(cursor, row)?,
+        b'[' if matches!(Cursor::new(&cursor.rest()[1..]).peek(), b'{' | b']') => {
+            cursor.elements(|cursor, index| {
+                if cursor.peek() == b'{' { read_object(cursor, row) } else { Err(not_a_row(cursor)) }
+                    .map_err(|fault| fault.at(index))
+            })?
+        }
+        b'[' => read_positions(cursor, row)?,
+        b'n' => cursor.literal(b"null")?,
+        _ if cursor.is_at_end() => {}
+        _ => return Err(not_a_row(cursor)),
+    }
+    cursor.expect_end()
+}
+
+/// Reads one row from checked objects. A field that the first lacks comes from the second.
+pub(crate) fn read_merged(first: &[u8], second: Option<&[u8]>, row: &mut Row) -> Outcome {
+    let open = |object| {
+        let mut cursor = Cursor::new(object);
+        if cursor.peek() == b'{' { Ok(cursor) } else { Err(not_a_row(&mut cursor)) }
+    };
+    row.begin();
+    read_members::<false>(&mut open(first)?, row)?;
+    if let Some(second) = second {
+        read_members::<true>(&mut open(second)?, row)?;
+    }
+    row.end()
+}
+
+#[cold]
+fn not_a_row(cursor: &mut Cursor<'_>) -> Fault {
+    cursor.skip().map_or_else(|fault| fault, |value| Fault::new(format!("{} is not a JSON object", excerpt(value))))
+}
+
+fn read_object(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome {
+    row.begin();
+    read_members::<false>(cursor, row)?;
+    row.end()
+}
+
+#[inline(always)]
+fn read_members<const ONLY_MISSING: bool>(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome {
+    let (mut more, mut key) = (cursor.open(b'}'), Row::FIRST_KEY);
+    while more {
+        cursor.peek();
+        key = match row.names.predict(key, cursor.rest()) {
+            Some((predicted, length)) => {
+                cursor.advance(length);
+                predicted
+            }
+            None => find_name(cursor, row, key)?,
+        };
+        match row.column_of(key)? {
+            Some(index) if ONLY_MISSING && row.is_claimed(index) => drop(cursor.skip()?),
+            Some(index) => read_inline(cursor, row.claim(index, key)?).map_err(|fault| row.blame(index, fault))?,
+            None => skip_field(cursor, row, key).map_err(|fault| fault.within(&row.names.key(key).name))?,
+        }
+        more = cursor.more(b'}')?;
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn find_name(cursor: &mut Cursor<'_>, row: &mut Row, previous: usize) -> Outcome<usize> {
+    Ok(row.names.find(previous, &cursor.name()?))
+}
+
+#[inline(never)]
+fn skip_field(cursor: &mut Cursor<'_>, row: &mut Row, key: usize) -> Outcome {
+    let value = cursor.skip()?;
+    if !row.rules.infer {
+        row.count_skipped(key);
+    } else if infer::holds_a_value(value) {
+        return Err(infer::no_room_for_field());
+    }
+    Ok(())
+}
+
+fn read_positions(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome {
+    row.begin();
+    cursor.elements(|cursor, index| match index < row.members.len() {
+        true => read_value(cursor, row.claim_once(index)).map_err(|fault| row.blame(index, fault)),
+        false => Err(Fault::new(format!("the array has more values than the row's {index} columns"))),
+    })?;
+    row.end()
+}
+
+/// Reads the next value.
+pub(crate) fn read_value(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
+    read_inline(cursor, builder)
+}
+
+/// The usual pairs of column and value. All others go to [`read_other`], which would give the same for these.
+#[inline(always)]
+fn read_inline(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
+    let first = cursor.peek();
+    let done = match &mut builder.values {
+        Values::String(strings) if first == b'"' && builder.logical.is_none() => {
+            cursor.string_into(&mut strings.data)?;
+            strings.end();
+            true
+        }
+        Values::Bigint(values) => push_short(cursor, values, ShortNumber::integer),
+        Values::Int(values) => push_short(cursor, values, |number| number.integer()?.try_into().ok()),
+        // One division of two exact doubles rounds correctly.
+        Values::Double(values) => push_short(cursor, values, |number| {
+            let size =
+                (number.digits < 1 << 53).then_some(number.digits as i64 as f64)? / DOUBLE_POWERS.get(number.scale)?;
+            Some(if number.negative { -size } else { size })
+        }),
+        Values::Decimal { digits, precision, scale } => push_short(cursor, digits, |short| {
+            let factor = i64::try_from(number::power((*scale - short.scale as i32).try_into().ok()?)?).ok()?;
+            let digits = i128::from(short.signed()?) * i128::from(factor);
+            (digits.abs() < number::power(*precision)?).then_some(digits)
+        }),
+        Values::Row(row) if first == b'{' => return read_object(cursor, row),
+        _ => false,
+    };
+    if done { Ok(()) } else { read_other(cursor, builder) }
+}
+
+#[inline(always)]
+fn push_short<T>(cursor: &mut Cursor<'_>, values: &mut Vec<T>, convert: impl FnOnce(ShortNumber) -> Option<T>) -> bool {
+    let Some(number) = cursor.short_number() else { return false };
+    let Some(value) = convert(number) else { return false };
+    values.push(value);
+    cursor.accept(number);
+    true
+}
+
+#[inline(never)]
+fn read_other(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
+    match cursor.peek() {
+        b'"' => builder.push_printable(&cursor.string()?),
+        b'-' | b'0'..=b'9' => match cursor.short_number().and_then(|number| Some((number, number.integer()?))) {
+            // Only the text keeps the sign of `-0`.
+            Some((number, integer)) if integer != 0 || !number.negative => {
+                cursor.accept(number);
+                builder.push(Scalar::Integer(integer))
+            }
+            _ => builder.push(Scalar::Number(cursor.number()?)),
+        },
+        b't' => cursor.literal(b"true").and_then(|()| builder.push(Scalar::Boolean(true))),
+        b'f' => cursor.literal(b"false").and_then(|()| builder.push(Scalar::Boolean(false))),
+        b'{' | b'[' => read_nested(cursor, builder),
+        _ => cursor.literal(b"null").map(|()| builder.push_null()),
+    }
+}
+
+fn read_nested(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
+    match (&mut builder.values, cursor.peek()) {
+        (Values::Array(array), b'[') => {
+            cursor
+                .elements(|cursor, index| read_inline(cursor, &mut array.elements).map_err(|fault| fault.at(index)))?;
+            array.end();
+            Ok(())
+        }
+        (Values::Map(map), b'{') => {
+            cursor.members(|cursor, name| {
+                let entry = map.keys.push_printable(name).and_then(|()| read_value(cursor, &mut map.values));
+                entry.map_err(|fault| fault.at(Scalar::Text(name).shown()))
+            })?;
+            map.end()
+        }
+        (Values::Row(row), b'[') => read_positions(cursor, row),
+        (_, b'{') if builder.logical.is_some_and(|logical| !logical.is_temporal()) => {
+            let [scale, digits] = super::pick(cursor, ["scale", "value"])?;
+            let (Some(scale), Some(digits)) = (scale, super::text_of(digits)) else {
+                return Err(Fault::new("a decimal's object needs `scale` and `value`"));
+            };
+            let scale =
+                Scalar::Number(scale).integer().map_err(|misfit| misfit.explain(Scalar::Number(scale), "scale"))?;
+            builder.push_as(Scalar::Text(&digits), Some(Logical::Decimal { precision: 38, scale }))
+        }
+        (Values::String(strings), _) => cursor.compact_into(&mut strings.data).map(|()| strings.end()),
+        _ => Err(Fault::new(format!("{} is not a valid {}", excerpt(cursor.skip()?), builder.kind))),
+    }
+}

@@ -1,0 +1,97 @@
+//! What a writer's schema says that a number or some bytes mean.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
+use frazil_core::schema::ColumnType;
+
+use super::{Fit, Misfit, Scalar, Unit, number, time};
+
+const PADDING_OPTIONAL: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+const MAX_PRECISION: u32 = 38;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Logical {
+    Date,
+    Time(Unit),
+    Timestamp {
+        unit: Unit,
+        zoned: bool,
+    },
+    /// Unscaled digits as bytes, which JSON spells in base64.
+    Decimal {
+        precision: u32,
+        scale: i32,
+    },
+    /// Debezium with no schema: a string is either a number or the base64 of unscaled digits.
+    DecimalOrText {
+        scale: i32,
+    },
+    /// Debezium's record of `scale` and `value`.
+    VariableDecimal,
+}
+
+impl Logical {
+    /// The meaning of a Kafka Connect or Debezium type name, other than a decimal's.
+    pub fn from_connect_name(name: &str) -> Option<Self> {
+        let local = |unit| Self::Timestamp { unit, zoned: false };
+        Some(match name.strip_prefix("io.debezium.").or_else(|| name.strip_prefix("org.apache.kafka.connect."))? {
+            "time.Date" | "data.Date" => Self::Date,
+            "time.Time" | "data.Time" => Self::Time(Unit::Milliseconds),
+            "time.MicroTime" => Self::Time(Unit::Microseconds),
+            "time.NanoTime" => Self::Time(Unit::Nanoseconds),
+            "time.Timestamp" | "data.Timestamp" => local(Unit::Milliseconds),
+            "time.MicroTimestamp" => local(Unit::Microseconds),
+            "time.NanoTimestamp" => local(Unit::Nanoseconds),
+            "time.ZonedTimestamp" => Self::Timestamp { unit: Unit::Milliseconds, zoned: true },
+            "data.VariableScaleDecimal" => Self::VariableDecimal,
+            _ => return None,
+        })
+    }
+
+    /// The column that holds every such value.
+    pub fn column_type(self) -> ColumnType {
+        match self {
+            Self::Date => ColumnType::Date,
+            Self::Time(_) => ColumnType::Time,
+            Self::Timestamp { zoned: false, .. } => ColumnType::Timestamp,
+            Self::Timestamp { zoned: true, .. } => ColumnType::TimestampTz,
+            Self::Decimal { precision, scale } if (0..=precision.min(MAX_PRECISION) as i32).contains(&scale) => {
+                ColumnType::Decimal { precision: precision.clamp(1, MAX_PRECISION) as u8, scale: scale as i8 }
+            }
+            _ => ColumnType::String,
+        }
+    }
+
+    pub fn is_temporal(self) -> bool {
+        matches!(self, Self::Date | Self::Time(_) | Self::Timestamp { .. })
+    }
+
+    /// The value that `stored` stands for. One that is not stored in this type's way stands for itself.
+    #[inline]
+    pub fn interpret(self, stored: Scalar<'_>) -> Fit<Scalar<'_>> {
+        let from_bytes = |bytes: &[u8], scale| Ok(Scalar::Decimal(number::from_signed_bytes(bytes)?, scale));
+        match (self, stored) {
+            (Self::Date, Scalar::Integer(days)) => days.try_into().map(Scalar::Date).map_err(|_| Misfit::Range),
+            (Self::Time(unit), Scalar::Integer(count)) => time::time_of_day(count, unit).map(Scalar::Time),
+            (Self::Timestamp { unit, zoned }, Scalar::Integer(count)) => {
+                Ok(Scalar::Timestamp { micros: unit.to_micros(count)?, zoned })
+            }
+            (Self::Decimal { scale, .. }, Scalar::Bytes(bytes)) => from_bytes(bytes, scale),
+            (Self::Decimal { scale, .. }, Scalar::Text(text)) => from_bytes(&base64_bytes(text)?, scale),
+            (Self::DecimalOrText { scale }, Scalar::Text(text)) => match BASE64_STANDARD.decode(text) {
+                Ok(_) if number::parse_exact(text).is_ok() => Err(Misfit::TextOrBase64),
+                Ok(bytes) => from_bytes(&bytes, scale),
+                Err(_) => Ok(stored),
+            },
+            _ => Ok(stored),
+        }
+    }
+}
+
+pub(crate) fn base64_bytes(text: &[u8]) -> Fit<Vec<u8>> {
+    PADDING_OPTIONAL.decode(text).map_err(|_| Misfit::Base64)
+}
