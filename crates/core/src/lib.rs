@@ -53,6 +53,7 @@ mod sink;
 mod source;
 mod table;
 mod transform;
+mod type_names;
 
 pub use batch::{Batch, Origins, RowKind};
 pub use cancel::Cancel;

@@ -6,7 +6,6 @@ mod shade;
 mod step;
 #[cfg(test)]
 mod tests;
-mod type_names;
 mod wiring;
 
 pub use env::env_options;

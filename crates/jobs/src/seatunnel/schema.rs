@@ -6,7 +6,7 @@ use frazil_core::options::OptionKind;
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema, MAX_DEPTH};
 use frazil_core::{OptionSpec, Options, Result, ResultExt, TableName, suggest};
 
-use super::{check, members_of, type_names};
+use super::{check, members_of};
 use crate::hocon::{Content, Members, Node, Place};
 
 /// The most columns in a schema, nested ones counted.
@@ -19,7 +19,7 @@ pub(super) fn is_schema(members: &Members) -> bool {
 }
 
 fn lacks_fields_block(members: &Members) -> bool {
-    let names_a_type = |node: &Node| node.to_json().as_str().is_some_and(|name| type_names::parse(name).is_ok());
+    let names_a_type = |node: &Node| node.to_json().as_str().is_some_and(|name| name.parse::<ColumnType>().is_ok());
     !["fields", "columns", "table"].iter().any(|key| members.contains_key(*key)) && members.values().any(names_a_type)
 }
 
@@ -78,7 +78,7 @@ pub(super) fn declared(members: &Members, at: &Place) -> Result<DeclaredSchema> 
         (Some(_), Some(columns)) => {
             return Err(columns.at.error("the schema has both `fields` and `columns`").hint("keep one of them"));
         }
-        (Some(fields), None) => row(fields, 0)?,
+        (Some(fields), None) => row(fields)?,
         (None, Some(columns)) => listed_columns(columns)?,
         (None, None) => Vec::new(),
     };
@@ -148,7 +148,7 @@ fn listed_columns(list: &Node) -> Result<Vec<Column>> {
         if !names.insert(name.clone()) {
             return Err(entry.at.error(format!("two columns are called `{name}`")).hint("rename or remove one"));
         }
-        let mut column = column(&name, members.get("type").unwrap_or(entry), 0)?;
+        let mut column = column(&name, members.get("type").unwrap_or(entry))?;
         column.nullable = options.get("nullable")?;
         column.default = options.optional("defaultValue")?;
         column.comment = options.optional("comment")?;
@@ -157,32 +157,33 @@ fn listed_columns(list: &Node) -> Result<Vec<Column>> {
     list.items().iter().map(column).collect()
 }
 
-fn row(fields: &Node, depth: usize) -> Result<Vec<Column>> {
+fn row(fields: &Node) -> Result<Vec<Column>> {
     let members = members_of(fields, "`fields`")?;
     if members.is_empty() {
         return Err(fields.at.error("a row needs at least one column").hint("add one, such as `id = bigint`"));
     }
-    members.iter().map(|(name, node)| column(name, node, depth)).collect()
+    members.iter().map(|(name, node)| column(name, node)).collect()
 }
 
-fn column(name: &str, node: &Node, depth: usize) -> Result<Column> {
+fn column(name: &str, node: &Node) -> Result<Column> {
     if name.is_empty() {
         return Err(node.at.error("a column's name is empty"));
     }
-    Ok(Column::new(name, column_type(name, node, depth)?))
+    let kind = column_type(name, node)?;
+    if depth(&kind) > MAX_DEPTH {
+        return Err(node.at.error(format!("column `{name}`: types may nest at most {MAX_DEPTH} deep")));
+    }
+    Ok(Column::new(name, kind))
 }
 
-fn column_type(name: &str, node: &Node, depth: usize) -> Result<ColumnType> {
-    if depth > MAX_DEPTH {
-        return Err(node.at.error(format!("types may nest at most {MAX_DEPTH} deep")));
-    }
+fn column_type(name: &str, node: &Node) -> Result<ColumnType> {
     match &node.content {
         Content::Word(text) | Content::Text(text) => {
-            type_names::parse_at_depth(text, depth).context(|| format!("{}: column `{name}`", node.at))
+            text.parse::<ColumnType>().context(|| format!("{}: column `{name}`", node.at))
         }
-        Content::Object(_) => row(node, depth + 1).map(ColumnType::Row),
+        Content::Object(_) => row(node).map(ColumnType::Row),
         Content::List(items) => match items.as_slice() {
-            [element] => Ok(ColumnType::Array(Box::new(column_type(name, element, depth + 1)?))),
+            [element] => Ok(ColumnType::Array(Box::new(column_type(name, element)?))),
             _ => Err(node
                 .at
                 .error(format!("column `{name}`: an array's brackets hold exactly one type"))
@@ -195,6 +196,14 @@ fn nested_columns(kind: &ColumnType) -> usize {
     match kind {
         ColumnType::Array(inner) | ColumnType::Map { value: inner, .. } => nested_columns(inner),
         ColumnType::Row(columns) => columns.iter().map(|column| 1 + nested_columns(&column.kind)).sum(),
+        _ => 0,
+    }
+}
+
+fn depth(kind: &ColumnType) -> usize {
+    match kind {
+        ColumnType::Array(inner) | ColumnType::Map { value: inner, .. } => 1 + depth(inner),
+        ColumnType::Row(columns) => 1 + columns.iter().map(|column| depth(&column.kind)).max().unwrap_or(0),
         _ => 0,
     }
 }

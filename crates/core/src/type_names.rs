@@ -1,9 +1,10 @@
 //! Column types as job files spell them, such as `map<string, array<{ id = int }>>`.
 
 use std::collections::HashSet;
+use std::str::FromStr;
 
-use frazil_core::schema::{Column, ColumnType, MAX_DEPTH};
-use frazil_core::{Error, Result, suggest};
+use crate::schema::{Column, ColumnType, MAX_DEPTH};
+use crate::{Error, Result, suggest};
 
 const MAX_PRECISION: u8 = 38;
 const SIMPLE: [(&str, ColumnType); 17] = [
@@ -26,18 +27,17 @@ const SIMPLE: [(&str, ColumnType); 17] = [
     ("null", ColumnType::Null),
 ];
 
-pub(super) fn parse(text: &str) -> Result<ColumnType> {
-    parse_at_depth(text, 0)
-}
+impl FromStr for ColumnType {
+    type Err = Error;
 
-/// Parses a type that lies inside `depth` others.
-pub(super) fn parse_at_depth(text: &str, depth: usize) -> Result<ColumnType> {
-    let mut reader = Reader { rest: text };
-    let kind = reader.column_type(depth)?;
-    match reader.rest.trim() {
-        "" => Ok(kind),
-        _ => Err(Error::config(format!("the type `{kind}` is followed by more text"))
-            .hint("only a decimal has a size, and `nullable` belongs in `columns`")),
+    fn from_str(text: &str) -> Result<Self> {
+        let mut reader = Reader { rest: text };
+        let kind = reader.column_type(0)?;
+        match reader.rest.trim() {
+            "" => Ok(kind),
+            _ => Err(Error::config(format!("the type `{kind}` is followed by more text"))
+                .hint("only a decimal has a size, and `nullable` belongs in `columns`")),
+        }
     }
 }
 
