@@ -62,3 +62,19 @@ def kafka(service: Callable[[str], str]) -> Iterator[Kafka]:
 def table(tmp_path: Path) -> Table:
     """A table that does not exist yet, in a warehouse of this test's own."""
     return Table(tmp_path / "warehouse")
+
+
+@pytest.fixture
+def with_fixture_plugin(frazil: runner.Frazil, tmp_path: Path) -> Callable[[str], Path]:
+    """Installs a plugin of `tests/plugins` beside the real ones, for this test only, and returns their folder."""
+    folder = tmp_path / "connectors"
+    folder.mkdir()
+    for file in frazil.plugins.iterdir():
+        (folder / file.name).symlink_to(file)
+    frazil.env["FRAZIL_PLUGIN_DIR"] = str(folder)
+
+    def install(name: str) -> Path:
+        frazil("plugins", "install", runner.built_library(name))
+        return folder
+
+    return install

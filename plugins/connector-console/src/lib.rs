@@ -1,1 +1,30 @@
+//! The Console sink, which prints rows to standard output.
 
+mod cells;
+mod grid;
+mod json;
+mod lines;
+mod sink;
+
+use frazil_core::{ConnectorSpec, OptionSpec, Plugin};
+
+const FORMAT: &str = "format";
+const PRINT_DATA: &str = "log.print.data";
+const PRINT_DELAY: &str = "log.print.delay.ms";
+
+fn plugin() -> Plugin {
+    let options = [
+        OptionSpec::choice(
+            FORMAT,
+            &["seatunnel", "table", "json"],
+            "How rows look: SeaTunnel's line for each, a table with a header, or one JSON object a line.",
+        )
+        .default("seatunnel"),
+        OptionSpec::boolean(PRINT_DATA, true, "Whether to print. If not, rows are only counted."),
+        OptionSpec::integer(PRINT_DELAY, 0..=3_600_000, "A pause after each row, in milliseconds.").default(0),
+    ];
+    let console = ConnectorSpec::new("Console", "Prints rows to standard output.").options(options);
+    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).sink(console, sink::Console::new)
+}
+
+frazil_core::export_plugin!(plugin);

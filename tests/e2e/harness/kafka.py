@@ -98,6 +98,11 @@ class Topic:
                     raise KafkaException(error)
         return messages
 
+    def await_end(self, offset: int, partition: int = 0) -> None:
+        """A transaction's marker is written a moment after its producer hears that it has ended."""
+        with self.kafka.consumer() as consumer:
+            wait_for(lambda: consumer.get_watermark_offsets(TopicPartition(self.name, partition))[1] >= offset)
+
     def group_offsets(self) -> dict[int, int]:
         """What `self.group` has committed, by partition."""
         with self.kafka.consumer(self.group) as consumer:

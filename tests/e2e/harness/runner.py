@@ -100,7 +100,7 @@ class Frazil:
 
     def __init__(self, home: Path, folder: Path) -> None:
         self.binary, self.plugins, self.folder = home / "bin" / "frazil", home / "connectors", folder
-        self.env = os.environ | {"FRAZIL_PLUGIN_DIR": str(self.plugins)}
+        self.env = os.environ | {"FRAZIL_PLUGIN_DIR": str(self.plugins), "FRAZIL_STATE_DIR": str(folder / "state")}
         self._started: list[Process] = []
 
     def write(self, name: str, text: str) -> Path:

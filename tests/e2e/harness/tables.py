@@ -1,6 +1,7 @@
 """Tables of a Hadoop catalog on local disk, as engines that we did not write see them."""
 
 import json
+import uuid
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -38,7 +39,7 @@ class Table:
     def __init__(self, warehouse: Path, name: str | None = None, namespace: str = "lake") -> None:
         self.warehouse, self.namespace, self.name = warehouse, namespace, name or unique("table")
         self.path = warehouse / namespace / self.name
-        self._spark_catalog = unique("catalog")
+        self._spark_catalog = f"c{uuid.uuid5(uuid.NAMESPACE_URL, warehouse.as_uri()).hex}"
 
     def sibling(self, name: str | None = None) -> "Table":
         return Table(self.warehouse, name, self.namespace)

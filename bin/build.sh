@@ -1,0 +1,87 @@
+# shellcheck shell=sh
+# Building the runner and installing plugins from the checkout in `root`.
+# shellcheck source=bin/common.sh
+. "${root:?}/bin/common.sh"
+
+profile=${FRAZIL_PROFILE:-release}
+case $profile in
+release) built=$CARGO_TARGET_DIR/release ;;
+dev) built=$CARGO_TARGET_DIR/debug ;;
+*) fail 2 "FRAZIL_PROFILE is '$profile'" "set it to release or dev" ;;
+esac
+runner=$built/frazil
+
+export FRAZIL_PLUGIN_DIR="${FRAZIL_PLUGIN_DIR:-$root/connectors}"
+# Holds the profile of the last build, and is as old as that build's start.
+stamp=$FRAZIL_PLUGIN_DIR/.built
+
+plugin_config=$root/config/plugin_config
+[ -f "$plugin_config" ] || plugin_config=$root/plugin_config
+
+# A plugin's name holds no space or wildcard, so lists of them are split unquoted.
+set -f
+
+# The first `tr` drops the byte order marks and zero bytes of UTF-8 and UTF-16 files.
+listed_plugins() {
+    [ -r "$plugin_config" ] || fail 1 "cannot read $plugin_config" "list the plugins in it, one a line"
+    LC_ALL=C tr -d '\000\273\277\357\376\377' <"$plugin_config" | LC_ALL=C tr '\r[:upper:]' '\n[:lower:]' |
+        LC_ALL=C sed -e 's/#.*//' -e '/^[[:space:]]*-/d' | tr -s '[:space:],;' '[\n*]' | sed '/^$/d' | sort -u
+}
+
+# names_in FOLDER SUFFIX
+names_in() (
+    set +f
+    for path in "$1"/*"$2"; do
+        [ ! -e "$path" ] || basename "${path%"$2"}"
+    done
+)
+
+buildable_plugins() {
+    names_in "$root/plugins" /Cargo.toml
+}
+
+installed_plugins() {
+    names_in "$FRAZIL_PLUGIN_DIR" .so
+}
+
+# among LIST NAME...: the names that are in the list. not_among: the others.
+among() {
+    pick -x "$@"
+}
+
+not_among() {
+    pick -xv "$@"
+}
+
+pick() (
+    flags=$1 list=$2
+    shift 2
+    [ $# -eq 0 ] || printf '%s\n' "$@" | grep -F "$flags" -e "$list" | sort -u
+)
+
+last_build_is_stale() {
+    [ -f "$stamp" ] || return 1
+    [ "$(cat "$stamp")" != "$profile" ] ||
+        [ -n "$(in_checkout find crates plugins Cargo.toml Cargo.lock -type f -newer "$(readlink -f "$stamp")")" ]
+}
+
+# build_and_install NAME...: one cargo call, since separate ones would each build the dependencies with other features.
+build_and_install() {
+    need_build_tools
+    [ -x "$runner" ] || echo "Building Frazil. The first build takes some minutes; later starts take none." >&2
+    { mkdir -p "$FRAZIL_PLUGIN_DIR" && echo "$profile" >"$stamp.$$"; } ||
+        fail 1 "cannot write to $FRAZIL_PLUGIN_DIR" "set FRAZIL_PLUGIN_DIR to a folder of yours"
+    trap 'rm -f "$stamp.$$"' EXIT
+    trap 'exit 1' INT TERM
+
+    packages=
+    for name; do
+        shift
+        packages="$packages -p $name"
+        set -- "$@" "$built/lib$(echo "$name" | tr - _).so"
+    done
+    # shellcheck disable=SC2086
+    in_checkout cargo build --profile "$profile" -p frazil $packages </dev/null >&2 || exit 1
+    [ $# -eq 0 ] || "$runner" plugins install "$@"
+    mv -f "$stamp.$$" "$stamp"
+}

@@ -1,0 +1,74 @@
+//! `frazil demo`: two ordinary jobs, on a broker that the Kafka plugin runs in this process.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use frazil_core::engine::{Outcome, Registry, StartFrom};
+use frazil_core::{Error, Result};
+use frazil_jobs::{Access, Variables};
+use serde_json::{Value, json};
+
+use crate::run::{self, Signals};
+use crate::screen::say;
+
+const PARTITIONS: u32 = 2;
+
+/// Id, customer, amount, status and date. A later line replaces an earlier one with its id.
+const ORDERS: [(u32, u32, &str, &str, &str); 12] = [
+    (1001, 2001, "19.99", "placed", "2026-06-12"),
+    (1002, 2002, "29.99", "placed", "2026-06-12"),
+    (1003, 2003, "250.00", "placed", "2026-06-12"),
+    (1001, 2001, "19.99", "paid", "2026-06-12"),
+    (1004, 2001, "7.50", "placed", "2026-06-12"),
+    (1005, 2004, "64.20", "placed", "2026-06-13"),
+    (1002, 2002, "24.99", "paid", "2026-06-12"),
+    (1006, 2005, "1299.00", "placed", "2026-06-13"),
+    (1001, 2001, "19.99", "shipped", "2026-06-13"),
+    (1007, 2002, "3.10", "placed", "2026-06-13"),
+    (1003, 2003, "0.00", "cancelled", "2026-06-13"),
+    (1008, 2006, "88.88", "placed", "2026-06-13"),
+];
+
+pub fn command(registry: &Registry) -> Result<()> {
+    let signals = Signals::watch()?;
+    let warehouse = tempfile::Builder::new().prefix("frazil-demo-").tempdir();
+    let warehouse = warehouse.map_err(|error| Error::config(error).context("cannot make a temporary warehouse"))?;
+    let orders = ORDERS.iter().map(|(id, ..)| id).collect::<BTreeSet<_>>().len();
+
+    say(format!(
+        "1. An embedded Kafka broker gets {} JSON messages: {orders} orders, and updates to them",
+        ORDERS.len()
+    ));
+    let mut variables = Variables::default();
+    variables.add(&format!("brokers=\"{}\"", start_broker(registry)?))?;
+    variables.add(&format!("warehouse=\"{}\"", warehouse.path().display()))?;
+    let run = |name: &str, text| {
+        let job = frazil_jobs::parse(text, Path::new(name), &variables, Access::TextOnly)?;
+        Ok::<_, Error>(run::job(&job, registry, StartFrom::Stored, &signals)? == Outcome::Finished)
+    };
+
+    say(format!("\n2. A job upserts them by id into an Iceberg table in {}", warehouse.path().display()));
+    if run("land.conf", include_str!("land.conf"))? {
+        say("\n3. A second job reads the table, which has each order once, as it last was");
+        if run("print.conf", include_str!("print.conf"))? {
+            say("\nThe table is temporary. To do this with your own broker:");
+            say("  bin/frazil run -c config/kafka-to-iceberg.conf -i brokers=HOST:9092");
+        }
+    }
+    Ok(())
+}
+
+/// Returns the broker's address. It lives as long as the process.
+fn start_broker(registry: &Registry) -> Result<String> {
+    let messages = ORDERS.map(|(id, customer, amount, status, date)| {
+        let value = format!(
+            r#"{{"id":{id},"customer_id":{customer},"total_amount":{amount},"status":"{status}","event_date":"{date}"}}"#
+        );
+        json!({"key": id.to_string(), "value": value})
+    });
+    let request = json!({"topic": "orders", "partitions": PARTITIONS, "messages": messages});
+    match registry.command("connector-kafka", "embedded-broker", request)?.get("bootstrap.servers") {
+        Some(Value::String(address)) => Ok(address.clone()),
+        _ => Err(Error::other("the embedded broker gave no address")),
+    }
+}

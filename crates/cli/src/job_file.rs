@@ -1,0 +1,56 @@
+//! The flags that name a job, and `frazil check`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use frazil_core::Result;
+use frazil_core::engine::{self, Registry};
+use frazil_core::job::Job;
+use frazil_core::secrets::scrub;
+use frazil_jobs::Variables;
+
+#[derive(Args)]
+pub struct JobFile {
+    /// The job file: SeaTunnel's HOCON or JSON
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+
+    /// Fill ${NAME} in the job file; may be repeated
+    #[arg(short = 'i', long = "variable", value_name = "NAME=VALUE")]
+    variables: Vec<String>,
+
+    /// Replace the file's job.name
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+}
+
+impl JobFile {
+    pub fn load(&self) -> Result<Job> {
+        let mut variables = Variables::default();
+        if let Err(error) = self.variables.iter().try_for_each(|argument| variables.add(argument)) {
+            // As a value parser of clap's this would repeat the argument, which may be a secret.
+            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{error}\n")).exit();
+        }
+        let mut job = frazil_jobs::load(&self.config, &variables)?;
+        job.name = self.name.clone().unwrap_or(job.name);
+        Ok(job)
+    }
+}
+
+#[derive(Args)]
+pub struct CheckArguments {
+    #[command(flatten)]
+    file: JobFile,
+
+    /// Also try the broker, catalog and storage, changing nothing
+    #[arg(long)]
+    connect: bool,
+}
+
+pub fn check(arguments: &CheckArguments, registry: &Registry) -> Result<()> {
+    let lines = engine::check(&arguments.file.load()?, registry, arguments.connect)?;
+    let reach = if arguments.connect { ", and its systems answer" } else { "; --connect also tries its systems" };
+    let steps: String = lines.iter().map(|line| format!("  {line}\n")).collect();
+    crate::print(&scrub(&format!("{} is valid{reach}\n{steps}", arguments.file.config.display())))
+}

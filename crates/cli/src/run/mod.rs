@@ -1,0 +1,98 @@
+//! `frazil run`.
+
+mod signals;
+mod status;
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc;
+use std::time::Instant;
+
+use clap::Args;
+use frazil_core::engine::{self, Counts, Outcome, Registry, RunOptions, StartFrom};
+use frazil_core::job::Job;
+use frazil_core::{Error, ErrorKind, Result};
+pub use signals::Signals;
+
+use crate::job_file::JobFile;
+use crate::{screen, units};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: JobFile,
+
+    /// Replace this job's stored positions from its start mode. Deletes no rows, so appended rows may repeat
+    #[arg(long, group = "start")]
+    reset: bool,
+
+    /// Take over the positions that the table holds for this topic under another consumer group or job name
+    #[arg(long, group = "start")]
+    adopt_positions: bool,
+
+    /// Leave those positions alone, and begin from the start mode
+    #[arg(long, group = "start")]
+    start_apart: bool,
+}
+
+pub fn command(arguments: &Arguments, registry: &Registry) -> Result<()> {
+    let signals = Signals::watch()?;
+    let start_from = match arguments {
+        Arguments { reset: true, .. } => StartFrom::Reset,
+        Arguments { adopt_positions: true, .. } => StartFrom::Adopt,
+        Arguments { start_apart: true, .. } => StartFrom::Apart,
+        _ => StartFrom::Stored,
+    };
+    job(&arguments.file.load()?, registry, start_from, &signals).map(drop)
+}
+
+/// Runs a job to its end, showing its progress and then a summary.
+pub fn job(job: &Job, registry: &Registry, start_from: StartFrom, signals: &Signals) -> Result<Outcome> {
+    let mut options = RunOptions::default();
+    options.start_from = start_from;
+    options.control = signals.control().clone();
+
+    // Rows that a plugin prints to the same terminal would land in the middle of a status line.
+    let prints_rows = job.sinks.iter().any(|sink| sink.connector.eq_ignore_ascii_case("console"));
+    let live = screen::is_terminal() && !(prints_rows && io::stdout().is_terminal());
+    let ended = std::thread::scope(|scope| {
+        let (_running, end) = mpsc::channel();
+        let progress = &options.progress;
+        scope.spawn(move || status::show(progress, job.mode, live, &end));
+        engine::run(job, registry, &options)
+    });
+
+    let ended = match ended {
+        Err(_) if signals.has_aborted() => Err(signals::gave_up("the last commit did not end in time")),
+        // Only a sink whose reader has left gives up unasked.
+        Err(error) if error.kind() == ErrorKind::Cancelled => {
+            log::info!("{}", error.message());
+            Ok(Outcome::Stopped)
+        }
+        other => other,
+    };
+    let counts = options.progress.counts();
+    if ended.is_ok() || counts.started.is_some() {
+        log::info!("{}", summary(&ended, &counts));
+    }
+    ended
+}
+
+fn summary(ended: &Result<Outcome, Error>, counts: &Counts) -> String {
+    let verb = match ended {
+        Ok(Outcome::Finished) => "Finished in",
+        Ok(Outcome::Stopped) => "Stopped after",
+        Err(_) => "Failed after",
+    };
+    let time = counts.started.as_ref().map(Instant::elapsed).unwrap_or_default();
+    let size = (counts.read_bytes > 0).then(|| units::bytes(counts.read_bytes));
+    let rate =
+        (time.as_secs() > 0).then(|| format!("{}/s", units::count((counts.read as f64 / time.as_secs_f64()) as u64)));
+    let measures = size.into_iter().chain(rate).collect::<Vec<_>>().join(", ");
+    let measures = if measures.is_empty() { measures } else { format!(" ({measures})") };
+    let mut parts = vec![
+        format!("{} read{measures}", units::counted(counts.read, "record")),
+        format!("{} written in {}", units::counted(counts.committed, "row"), units::counted(counts.commits, "commit")),
+    ];
+    parts.extend(status::mishaps(counts));
+    format!("{verb} {}: {}", units::exact_duration(time), parts.join(", "))
+}

@@ -1,0 +1,114 @@
+//! Standard error: log lines, and on a terminal a status line below them.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use frazil_core::secrets::scrub;
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
+
+static STATUS: Mutex<String> = Mutex::new(String::new());
+static TERMINAL: LazyLock<bool> =
+    LazyLock::new(|| io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb"));
+static COLOUR: LazyLock<bool> =
+    LazyLock::new(|| *TERMINAL && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+
+/// Sends the `log` crate's records here, the plugins' too.
+pub fn init(level: LevelFilter) {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(level);
+    }
+}
+
+/// Whether a line can be redrawn.
+pub fn is_terminal() -> bool {
+    *TERMINAL
+}
+
+/// Prints a line whatever the log level.
+pub fn say(text: impl Display) {
+    print_above_status("", text);
+}
+
+/// Prints the error that ends the process.
+pub fn error(error: impl Display) {
+    print_above_status(&label(Level::Error), error);
+}
+
+/// Replaces the status line; an empty one removes it.
+pub fn set_status(line: &str) {
+    let mut status = STATUS.lock().unwrap_or_else(PoisonError::into_inner);
+    let replaced = std::mem::replace(&mut *status, harmless(line));
+    draw(!replaced.is_empty(), "", &status);
+}
+
+fn print_above_status(prefix: &str, text: impl Display) {
+    let line = format!("{prefix}{}\n", harmless(&text.to_string()));
+    let status = STATUS.lock().unwrap_or_else(PoisonError::into_inner);
+    draw(!status.is_empty(), &line, &status);
+}
+
+fn draw(erase: bool, lines: &str, status: &str) {
+    let erase = if erase { ERASE_LINE } else { "" };
+    // Unwrapped, a status line that is too long for the window stays one line, which can be erased.
+    let [before, after] = if status.is_empty() { ["", ""] } else { [WRAP_OFF, WRAP_ON] };
+    // A job goes on when nobody reads its log.
+    let _ = io::stderr().write_all([erase, lines, before, status, after].concat().as_bytes());
+}
+
+/// Hides secrets, and escapes the control characters that a record's value may have brought.
+fn harmless(text: &str) -> String {
+    let escaped = |letter: char| match letter {
+        '\n' | '\t' => letter.to_string(),
+        _ if letter.is_control() => letter.escape_debug().to_string(),
+        _ => letter.to_string(),
+    };
+    scrub(text).chars().map(escaped).collect()
+}
+
+fn label(level: Level) -> String {
+    let (word, colour) = match level {
+        Level::Error => ("error", 31),
+        Level::Warn => ("warning", 33),
+        Level::Info => return String::new(),
+        Level::Debug | Level::Trace => ("debug", 2),
+    };
+    if *COLOUR { format!("\x1b[1;{colour}m{word}:\x1b[0m ") } else { format!("{word}: ") }
+}
+
+struct Logger;
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.level() <= log::max_level()
+    }
+
+    fn log(&self, record: &Record) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let prefix = if is_terminal() {
+            label(record.level())
+        } else {
+            format!("{} {:5} ", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%S%.3fZ"), record.level())
+        };
+        print_above_status(&prefix, record.args());
+    }
+
+    fn flush(&self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shows_neither_secrets_nor_terminal_commands() {
+        frazil_core::secrets::register("swordfish");
+        assert_eq!(harmless("swordfish\x1b[2J\r\n  help: é"), "***\\u{1b}[2J\\r\n  help: é");
+    }
+}
