@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cancel;
 
+pub(crate) const DEFAULT_MEMORY_BYTES: usize = 512 << 20;
+
 /// Whether a job ends by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +28,8 @@ pub struct Context {
     pub mode: Mode,
     /// How many threads may compute at once.
     pub threads: usize,
+    /// The memory that the whole job should stay under. A source may hold an eighth of it, the sinks three quarters.
+    pub memory_bytes: usize,
     /// Raised when the job is given up.
     #[serde(skip)]
     pub cancel: Cancel,
@@ -34,6 +38,6 @@ pub struct Context {
 impl Default for Context {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { job_name: String::new(), mode: Mode::default(), threads, cancel: Cancel::default() }
+        Self { job_name: String::new(), mode: Mode::default(), threads, memory_bytes: DEFAULT_MEMORY_BYTES, cancel: Cancel::default() }
     }
 }

@@ -46,6 +46,8 @@ pub struct Settings {
     pub retry_interval: Duration,
     /// How many threads each connector may compute on; all cores if unset.
     pub threads: Option<usize>,
+    /// The memory that the job should stay under.
+    pub memory_bytes: usize,
     /// The most records that each source reads in a second.
     pub rows_per_second: Option<u64>,
     /// The most bytes that each source reads in a second.
@@ -63,6 +65,7 @@ impl Default for Settings {
             retry_times: None,
             retry_interval: Duration::from_secs(3),
             threads: None,
+            memory_bytes: crate::context::DEFAULT_MEMORY_BYTES,
             rows_per_second: None,
             bytes_per_second: None,
             max_tables: 1000,

@@ -1,5 +1,6 @@
 //! The runner's side of the boundary: opens libraries, and wraps their objects in the safe traits.
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +40,9 @@ impl Remote {
         let fault = |what: String| Error::new(ErrorKind::Plugin, format!("{} {what}", path.display()));
         let reinstall = "remove the file, and run `sh bin/install-plugin.sh`";
         let not_a_plugin = |why: String| fault(format!("is not a Frazil plugin: {why}")).hint(reinstall);
+        if is_cut_short(path).map_err(|error| fault(format!("cannot be read: {error}")))? {
+            return Err(not_a_plugin("the file is cut short".to_owned()));
+        }
         // SAFETY: opening runs the library's initialisers. Installing a plugin is trusting its code.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| not_a_plugin(error.to_string()))?;
         let library = Box::leak(Box::new(library));
@@ -108,6 +112,17 @@ impl Remote {
     pub fn try_describe<T: DeserializeOwned>(&self) -> Result<T> {
         self.ask(Call::Describe)
     }
+}
+
+/// The loader maps a library without checking its length, and dies of SIGBUS past its end. An ELF file ends with its
+/// table of sections.
+fn is_cut_short(path: &Path) -> std::io::Result<bool> {
+    let file = std::fs::File::open(path)?;
+    let mut header = Vec::new();
+    (&file).take(64).read_to_end(&mut header)?;
+    let sections = header.strip_prefix(b"\x7fELF\x02").and_then(|_| header.get(40..)?.first_chunk());
+    let length = file.metadata()?.len();
+    Ok(sections.is_some_and(|start| u64::from_ne_bytes(*start) >= length))
 }
 
 extern "C" fn answer_request(json: RStr<'_>) -> RString {

@@ -61,6 +61,7 @@ impl<'a> Pipeline<'a> {
         let mut context =
             Context { job_name: job.name.clone(), mode: job.mode, cancel: cancel.clone(), ..Context::default() };
         context.threads = job.settings.threads.unwrap_or(context.threads).max(1);
+        context.memory_bytes = job.settings.memory_bytes;
         let (sources, transforms, sinks, anchors, jvm_options) = Default::default();
         let mut pipeline = Self { job, sources, transforms, sinks, anchors, holds_rows: false, jvm_options };
         let mut shapes = BTreeMap::new();

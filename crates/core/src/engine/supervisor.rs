@@ -42,10 +42,12 @@ pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &Ru
         }
         // Being fenced is no failure: the other process has made progress.
         failures = if progress.counts().commits > commits_before { 0 } else { failures } + u32::from(!fenced);
-        let outlasts = job.mode == Mode::Streaming && error.kind() == ErrorKind::Unavailable;
+        // An outage can spoil a call for good, such as an upload, and still pass.
+        let outage = error.kind() == ErrorKind::Unavailable;
+        let outlasts = job.mode == Mode::Streaming && outage;
         let patient =
             job.settings.retry_times.map_or(outlasts || failures <= DEFAULT_RESTARTS, |most| failures <= most);
-        let helps = fenced || (error.is_retryable() && history.started && patient);
+        let helps = fenced || ((outage || error.is_retryable()) && history.started && patient);
         if !helps || !history.restartable || control.is_stopping() {
             return Err(error);
         }

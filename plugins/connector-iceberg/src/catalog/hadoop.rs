@@ -1,0 +1,130 @@
+//! The Hadoop catalog: a table is a folder, and its current version is the highest `metadata/vN.metadata.json`.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use frazil_core::{Error, ErrorKind, Result};
+use iceberg::spec::TableMetadata;
+
+use super::{Catalog, Change, NewTable, Table, TableId, metadata_file};
+use crate::options::{CATALOG_CONFIG, Settings};
+use crate::storage::{self, Listed, Storage};
+
+const VERSION_HINT: &str = "version-hint.text";
+
+pub struct Hadoop {
+    warehouse: String,
+    storage: Storage,
+    /// The last version seen of each table, so that loading an unchanged one costs a listing.
+    seen: Mutex<HashMap<TableId, (Listed, Table)>>,
+}
+
+/// The number in `v7.metadata.json`, `v7.gz.metadata.json` or `v7.metadata.json.gz`.
+pub fn version_of(file_name: &str) -> Option<u64> {
+    let (number, rest) = file_name.strip_prefix('v')?.split_once('.')?;
+    ["metadata.json", "gz.metadata.json", "metadata.json.gz"].contains(&rest).then(|| number.parse().ok())?
+}
+
+impl Hadoop {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let warehouse = settings.properties.get("warehouse").filter(|warehouse| !warehouse.trim().is_empty());
+        let missing = || Error::config("a Hadoop catalog needs a `warehouse`").option(CATALOG_CONFIG);
+        let warehouse = storage::normalize(warehouse.ok_or_else(missing)?)?;
+        let storage = Storage::new(settings)?;
+        storage.at(&warehouse).map_err(|error| error.option(CATALOG_CONFIG))?;
+        Ok(Self { warehouse, storage, seen: Mutex::default() })
+    }
+
+    fn folder(&self, id: &TableId) -> String {
+        format!("{}/{}/{}", self.warehouse, id.namespace.join("/"), id.name)
+    }
+
+    /// The hint is never trusted: it may be stale, and a version below it may have been trimmed.
+    fn newest(&self, id: &TableId) -> Result<Option<Listed>> {
+        let folder = format!("{}/metadata", self.folder(id));
+        let files = self.storage.at(&folder)?.list(&folder, "v")?;
+        Ok(files.into_iter().filter(|file| version_of(&file.name).is_some()).max_by_key(|file| version_of(&file.name)))
+    }
+
+    fn remember(&self, id: &TableId, file: Listed, metadata: TableMetadata) -> Table {
+        let metadata_location = format!("{}/metadata/{}", self.folder(id), file.name);
+        let table =
+            Table { id: id.clone(), metadata: Arc::new(metadata), metadata_location, storage: self.storage.clone() };
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), (file, table.clone()));
+        table
+    }
+
+    fn publish(&self, id: &TableId, version: u64, metadata: TableMetadata) -> Result<Table> {
+        let (folder, name) = (format!("{}/metadata", self.folder(id)), format!("v{version}.metadata.json"));
+        let store = self.storage.at(&folder)?;
+        let conflict = || Error::new(ErrorKind::Conflict, format!("another writer has made version {version} of {id}"));
+        if !store.write_new(&format!("{folder}/{name}"), metadata_file::encode(&metadata)?)? {
+            return Err(conflict());
+        }
+        // A writer that slept may have just recreated a version that was trimmed. Only the newest one counts.
+        let file = self.newest(id)?.filter(|file| file.name == name).ok_or_else(conflict)?;
+        // Java checks a hint against the checksum file that it wrote beside its own.
+        let hinted = store.delete(&format!("{folder}/.{VERSION_HINT}.crc"));
+        if let Err(error) =
+            hinted.and_then(|()| store.write(&format!("{folder}/{VERSION_HINT}"), version.to_string().into()))
+        {
+            log::warn!("{id}: the commit succeeded, but its version hint was not written: {error}");
+        }
+        Ok(self.remember(id, file, metadata))
+    }
+}
+
+impl Catalog for Hadoop {
+    fn address(&self) -> String {
+        self.warehouse.clone()
+    }
+
+    fn load(&self, id: &TableId) -> Result<Option<Table>> {
+        let Some(file) = self.newest(id)? else { return Ok(None) };
+        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned();
+        if let Some((_, table)) = seen.filter(|(known, _)| *known == file) {
+            return Ok(Some(table));
+        }
+        let metadata = metadata_file::read(&self.storage, &format!("{}/metadata/{}", self.folder(id), file.name))?;
+        Ok(Some(self.remember(id, file, metadata)))
+    }
+
+    fn create(&self, id: &TableId, table: &NewTable) -> Result<Table> {
+        if table.location.is_some() {
+            return Err(Error::config("a Hadoop catalog decides each table's `location` itself"));
+        }
+        self.publish(id, 1, table.metadata(self.folder(id))?)
+    }
+
+    fn purge(&self, table: &Table) -> Result<()> {
+        // Metadata goes first, oldest version first: a crash must not leave a table with missing files or an old state.
+        let folder = self.folder(&table.id);
+        let (store, metadata) = (self.storage.at(&folder)?, format!("{folder}/metadata"));
+        let mut versions = store.list(&metadata, "v")?;
+        versions.sort_by_key(|file| version_of(&file.name));
+        versions.iter().try_for_each(|file| store.delete(&format!("{metadata}/{}", file.name)))?;
+        store.delete_folder(&metadata)?;
+        store.delete_folder(&format!("{folder}/data"))
+    }
+
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
+        let folder = format!("{}/{}", self.warehouse, namespace.join("/"));
+        let entries = self.storage.at(&folder)?.list(&folder, "")?;
+        Ok(entries.into_iter().filter(|entry| entry.is_folder).map(|entry| entry.name).collect())
+    }
+
+    fn commit(&self, base: &Table, change: Change) -> Result<Table> {
+        let version = base.metadata_location.rsplit('/').next().and_then(version_of);
+        let version =
+            version.ok_or_else(|| Error::data(format!("{} has no version number", base.metadata_location)))?;
+        // Writing a version needs the one before it to exist, or a dropped table would come back.
+        if self.load(&base.id)?.is_none_or(|now| now.metadata.uuid() != base.metadata.uuid()) {
+            return Err(Error::new(ErrorKind::Conflict, format!("{} was dropped", base.id)));
+        }
+        self.publish(&base.id, version + 1, change.next.metadata)
+    }
+
+    fn check_creatable(&self, id: &TableId) -> Result<()> {
+        self.storage.at(&self.warehouse)?.check_writable(&self.folder(id))
+    }
+}

@@ -1,0 +1,136 @@
+//! Catalogs: where a table's current metadata is found, and swapped atomically.
+
+mod hadoop;
+mod metadata_file;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use frazil_core::{Error, Result};
+use iceberg::TableRequirement;
+use iceberg::spec::{
+    FormatVersion, Schema, SortOrder, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder,
+    UnboundPartitionSpec,
+};
+
+use crate::errors::OrInvalid;
+use crate::options::{CATALOG_CONFIG, Settings};
+use crate::storage::Storage;
+
+pub trait Catalog: Send + Sync {
+    /// Tells this catalog from another with the same table names.
+    fn address(&self) -> String;
+    fn load(&self, id: &TableId) -> Result<Option<Table>>;
+    /// Creates the namespace too if it is missing. Fails with a `Conflict` if the table exists.
+    fn create(&self, id: &TableId, table: &NewTable) -> Result<Table>;
+    /// Drops the table and deletes its files.
+    fn purge(&self, table: &Table) -> Result<()>;
+    /// The names of a namespace's tables.
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>>;
+    /// Swaps `base` for the changed metadata. Fails with a `Conflict` if the table has moved on, and as `Unavailable`
+    /// if the outcome is unknown. After either, the change may still have landed or land later.
+    fn commit(&self, base: &Table, change: Change) -> Result<Table>;
+    /// Fails if a table of this name plainly could not be created. Changes nothing.
+    fn check_creatable(&self, id: &TableId) -> Result<()>;
+}
+
+/// Does no I/O: a catalog connects when it is first used.
+pub fn open(settings: &Settings) -> Result<Arc<dyn Catalog>> {
+    match settings.properties.get("type").map(|kind| kind.to_lowercase()).as_deref() {
+        Some("hadoop") => Ok(Arc::new(hadoop::Hadoop::new(settings)?)),
+        _ => Err(Error::config("the catalog's `type` must be `hadoop`").option(CATALOG_CONFIG)),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableId {
+    pub namespace: Vec<String>,
+    pub name: String,
+}
+
+impl TableId {
+    /// Dots separate the namespace's levels, but are part of the table's name: topics often have them.
+    pub fn new(namespace: &str, name: &str) -> Result<Self> {
+        let id = Self { namespace: namespace.split('.').map(str::to_owned).collect(), name: name.to_owned() };
+        let is_path = |part: &String| part.contains(['/', '\\']) || part.contains(char::is_control);
+        let is_unfit = |part: &String| part.trim_matches('.').trim().is_empty() || is_path(part) || part.contains("${");
+        let parts = id.namespace.iter().map(|level| ("namespace", level)).chain([("table", &id.name)]);
+        let unfit = parts.into_iter().find(|(_, part)| is_unfit(part));
+        match unfit {
+            Some((option, part)) => Err(Error::config(format!("{part:?} cannot name a {option}"))
+                .option(option)
+                .hint("a name may not be empty, or hold a slash or a variable that has no value")),
+            None => Ok(id),
+        }
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{}", self.namespace.join("."), self.name)
+    }
+}
+
+/// One version of a table.
+#[derive(Clone)]
+pub struct Table {
+    pub id: TableId,
+    pub metadata: Arc<TableMetadata>,
+    pub metadata_location: String,
+    pub storage: Storage,
+}
+
+impl Table {
+    pub fn builder(&self) -> TableMetadataBuilder {
+        TableMetadataBuilder::new_from_metadata(
+            TableMetadata::clone(&self.metadata),
+            Some(self.metadata_location.clone()),
+        )
+    }
+}
+
+pub struct NewTable {
+    pub schema: Schema,
+    pub spec: UnboundPartitionSpec,
+    pub format_version: FormatVersion,
+    pub properties: HashMap<String, String>,
+    /// Where the user wants the table, if not where the catalog would put it.
+    pub location: Option<String>,
+}
+
+impl NewTable {
+    pub fn metadata(&self, default_location: String) -> Result<TableMetadata> {
+        let (schema, spec, order) = (self.schema.clone(), self.spec.clone(), SortOrder::unsorted_order());
+        let location = self.location.clone().unwrap_or(default_location);
+        let builder =
+            TableMetadataBuilder::new(schema, spec, order, location, self.format_version, self.properties.clone());
+        Ok(builder.and_then(TableMetadataBuilder::build).or_invalid()?.metadata)
+    }
+}
+
+/// A table's next version, both whole and as the updates that lead to it.
+pub struct Change {
+    pub next: TableMetadataBuildResult,
+    /// What must still hold, for a catalog that applies the updates itself. The table's UUID is always among them.
+    pub requirements: Vec<TableRequirement>,
+}
+
+impl Change {
+    pub fn new(base: &Table, builder: TableMetadataBuilder, mut requirements: Vec<TableRequirement>) -> Result<Self> {
+        requirements.push(TableRequirement::UuidMatch { uuid: base.metadata.uuid() });
+        Ok(Self { next: builder.build().or_invalid()?, requirements })
+    }
+}
+
+/// The table, or an error that suggests a near name.
+pub fn require(catalog: &dyn Catalog, id: &TableId) -> Result<Table> {
+    catalog.load(id)?.ok_or_else(|| {
+        let names = catalog.list(&id.namespace).unwrap_or_default();
+        let hint = match frazil_core::suggest(&id.name, names.iter().map(String::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "check `namespace`, `table` and the catalog's address".to_owned(),
+        };
+        Error::config(format!("the table {id} does not exist in {}", catalog.address())).option("table").hint(hint)
+    })
+}

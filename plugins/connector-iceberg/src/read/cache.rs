@@ -1,0 +1,55 @@
+//! A cache of parsed delete files that threads share.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use frazil_core::Result;
+
+/// Drops its oldest values once they weigh more than the budget, but always keeps the newest.
+pub struct Cache<K, V> {
+    budget_bytes: usize,
+    state: Mutex<State<K, V>>,
+}
+
+struct State<K, V> {
+    slots: HashMap<K, (Arc<Mutex<Option<V>>>, usize)>,
+    oldest_first: VecDeque<K>,
+    bytes: usize,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
+    pub fn new(budget_bytes: usize) -> Self {
+        Self { budget_bytes, state: Mutex::new(State { slots: HashMap::new(), oldest_first: [].into(), bytes: 0 }) }
+    }
+
+    /// Stores what `update` makes of the present value, with its size in bytes. Callers with one key take turns.
+    pub fn update(&self, key: &K, update: impl FnOnce(Option<V>) -> Result<(V, usize)>) -> Result<V> {
+        let slot = {
+            let mut state = lock(&self.state);
+            if !state.slots.contains_key(key) {
+                state.oldest_first.push_back(key.clone());
+            }
+            state.slots.entry(key.clone()).or_default().0.clone()
+        };
+        let mut held = lock(&slot);
+        let (value, bytes) = update(held.take())?;
+        *held = Some(value.clone());
+
+        let state = &mut *lock(&self.state);
+        if let Some((_, weight)) = state.slots.get_mut(key) {
+            state.bytes = state.bytes + bytes - std::mem::replace(weight, bytes);
+        }
+        while state.bytes > self.budget_bytes && state.oldest_first.len() > 1 {
+            match state.oldest_first.pop_front() {
+                Some(oldest) if oldest == *key => state.oldest_first.push_back(oldest),
+                oldest => state.bytes -= oldest.and_then(|key| state.slots.remove(&key)).map_or(0, |slot| slot.1),
+            }
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,115 @@
+//! File formats. Each yields a file's columns as they were written.
+
+mod fetch;
+mod parquet;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use frazil_core::{Error, Result};
+use iceberg::spec::{DataFile, DataFileFormat};
+
+use super::prune::Bounds;
+use crate::storage::Storage;
+
+/// A batch's most rows, and about its most bytes.
+pub const BATCH_ROWS: usize = 16_384;
+const BATCH_BYTES: u64 = 4 << 20;
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// Rows that are stored together: a Parquet row group, an ORC stripe, a whole Avro file.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub rows: Range<u64>,
+    /// Whether some of its rows can be decoded without paying for the others.
+    pub divisible: bool,
+}
+
+/// Some rows of one group.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub group: usize,
+    /// Positions in the file.
+    pub rows: Range<u64>,
+    /// Which of `rows`, if not all.
+    pub keep: Option<BooleanBuffer>,
+}
+
+impl Selection {
+    pub fn count(&self) -> usize {
+        self.keep.as_ref().map_or((self.rows.end - self.rows.start) as usize, BooleanBuffer::count_set_bits)
+    }
+}
+
+pub trait Format: Send + Sync {
+    /// The file's columns, with whatever field ids it records.
+    fn fields(&self) -> &Fields;
+    fn groups(&self) -> &[Group];
+    /// The selected rows of the columns at `roots`, which ascend.
+    fn read(&self, roots: &[usize], selection: &Selection) -> Result<Batches>;
+    /// Whether rows that are not selected cost little.
+    fn skips_rows(&self) -> bool {
+        false
+    }
+    /// What a group's statistics say of a column, which `path` leads to by index through rows.
+    fn bounds(&self, _group: usize, _path: &[usize]) -> Option<Bounds> {
+        None
+    }
+}
+
+pub fn open(storage: &Storage, file: &DataFile) -> Result<Box<dyn Format>> {
+    if file.key_metadata().is_some_and(|key| !key.is_empty()) {
+        return Err(Error::data("the file is encrypted, and Iceberg's table encryption is not supported"));
+    }
+    let content = fetch::Content::open(storage, file)?;
+    match file.file_format() {
+        DataFileFormat::Parquet => Ok(Box::new(parquet::Parquet::open(content)?)),
+        other => Err(Error::data(format!("a {other} file holds no rows"))),
+    }
+}
+
+fn batch_rows(rows: u64, bytes: u64) -> usize {
+    (BATCH_BYTES.saturating_mul(rows) / bytes.max(1)).clamp(1, BATCH_ROWS as u64) as usize
+}
+
+/// Groups that follow each other, from their lengths.
+fn consecutive(groups: impl Iterator<Item = (u64, bool)>) -> Vec<Group> {
+    let place = |end: &mut u64, (length, divisible)| {
+        let start = std::mem::replace(end, end.saturating_add(length));
+        Some(Group { rows: start..*end, divisible })
+    };
+    groups.scan(0, place).collect()
+}
+
+/// The fields directly inside a type: a row's columns, a list's element, a map's key and value.
+pub fn children(data_type: &DataType) -> &[FieldRef] {
+    match data_type {
+        DataType::Struct(fields) => fields,
+        DataType::List(element) => std::slice::from_ref(element),
+        DataType::Map(entries, _) => children(entries.data_type()),
+        _ => &[],
+    }
+}
+
+/// The field with `change` applied to each of its [`children`].
+pub fn map_children(field: &Field, mut change: impl FnMut(usize, &Field) -> Field) -> Field {
+    let changed = children(field.data_type()).iter().enumerate().map(|(index, child)| change(index, child));
+    let changed: Fields = changed.collect();
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(_) => DataType::Struct(changed),
+        DataType::List(_) => DataType::List(changed[0].clone()),
+        DataType::Map(entries, sorted) => {
+            DataType::Map(Arc::new(Field::clone(entries).with_data_type(DataType::Struct(changed))), *sorted)
+        }
+        other => other.clone(),
+    })
+}
+
+pub fn with_id(mut field: Field, id: Option<i32>) -> Field {
+    field.metadata_mut().extend(id.map(|id| (::parquet::arrow::PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())));
+    field
+}

@@ -1,0 +1,18 @@
+//! Reading a table's data files, with their deletes applied.
+//!
+//! `plan` pairs data files with delete files, `formats` decodes a file as it was written, `project` turns its columns
+//! into the table's, and `Reader` puts these together.
+
+mod cache;
+mod deletes;
+mod equality;
+pub mod filter;
+mod formats;
+mod plan;
+mod project;
+pub mod prune;
+mod reader;
+
+pub use plan::{DeleteIndex, Task, plan};
+pub use project::{field_by_id, standalone};
+pub use reader::{Opened, Reader, RowIter, Rows};

@@ -1,0 +1,187 @@
+//! The local disk.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+use frazil_core::{Error, Result};
+use tempfile::NamedTempFile;
+
+use super::{Listed, Store, Upload};
+
+const WRITE_BUFFER_BYTES: usize = 128 << 10;
+
+pub struct Local;
+
+/// Java writes `file:/a` and `file:///a`, and percent-encodes neither.
+pub fn path(location: &str) -> Result<&Path> {
+    let Some(rest) = location.strip_prefix("file:") else { return Ok(Path::new(location)) };
+    let rest = rest.strip_prefix("//localhost").or(rest.strip_prefix("//")).unwrap_or(rest);
+    if !rest.starts_with('/') {
+        return Err(
+            Error::config(format!("{location} names a host, not a folder")).hint(format!("write file:///{rest}"))
+        );
+    }
+    Ok(Path::new(rest))
+}
+
+fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
+    let message = format!("cannot {action} {}: {error}", path.display());
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            Error::unavailable(message).hint("free some space; nothing is lost")
+        }
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::NotADirectory => {
+            Error::config(message).hint("choose another warehouse, or give this user the right to use it")
+        }
+        _ => Error::other(message),
+    }
+}
+
+fn on<T>(action: &str, location: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+    let path = path(location)?;
+    work(path).map_err(|error| failed(action, path, &error))
+}
+
+fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("/"))
+}
+
+/// A new name survives a power cut only once its folder is synced.
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    let new: Vec<_> = folder.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    fs::create_dir_all(folder)?;
+    new.into_iter().try_for_each(sync_folder_of)
+}
+
+fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    make_folder(folder_of(path))?;
+    let readable = fs::Permissions::from_mode(0o666);
+    let mut file = tempfile::Builder::new().prefix(".frazil-").permissions(readable).tempfile_in(folder_of(path))?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+impl Store for Local {
+    fn read(&self, path: &str) -> Result<Option<Bytes>> {
+        on("read", path, |path| Ok(found(fs::read(path))?.map(Bytes::from)))
+    }
+
+    fn read_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let content = on("read", path, |path| {
+            let Some(file) = found(File::open(path))? else { return Ok(None) };
+            if range.end > file.metadata()?.len() {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            let mut content = vec![0; range.end.saturating_sub(range.start) as usize];
+            file.read_exact_at(&mut content, range.start)?;
+            Ok(Some(content.into()))
+        });
+        content?.ok_or_else(|| super::missing(path))
+    }
+
+    fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
+        on("create", path, |path| {
+            make_folder(folder_of(path))?;
+            let file = BufWriter::with_capacity(WRITE_BUFFER_BYTES, File::create_new(path)?);
+            Ok(Box::new(LocalUpload { file, path: path.to_owned(), finished: false }) as Box<dyn Upload>)
+        })
+    }
+
+    fn write(&self, path: &str, content: Bytes) -> Result<()> {
+        on("write", path, |path| {
+            staged(path, &content)?.persist(path)?;
+            sync_folder_of(path)
+        })
+    }
+
+    fn write_new(&self, path: &str, content: Bytes) -> Result<bool> {
+        on("write", path, |path| match staged(path, &content)?.persist_noclobber(path) {
+            Ok(_) => sync_folder_of(path).map(|()| true),
+            Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            Err(other) => Err(other.error),
+        })
+    }
+
+    fn list(&self, folder: &str, prefix: &str) -> Result<Vec<Listed>> {
+        on("list", folder, |folder| {
+            let mut listed = Vec::new();
+            for entry in found(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                if name.starts_with(prefix)
+                    && let Some(facts) = found(entry.metadata())?
+                {
+                    let modified_ms =
+                        facts.modified()?.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64);
+                    listed.push(Listed { name, is_folder: facts.is_dir(), size: facts.len(), modified_ms });
+                }
+            }
+            Ok(listed)
+        })
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        on("delete", path, |path| found(fs::remove_file(path)).map(drop))
+    }
+
+    fn delete_folder(&self, folder: &str) -> Result<()> {
+        on("delete", folder, |folder| found(fs::remove_dir_all(folder)).map(drop))
+    }
+
+    fn check_writable(&self, folder: &str) -> Result<()> {
+        on("write in", folder, |folder| {
+            tempfile::tempfile_in(folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder)).map(drop)
+        })
+    }
+}
+
+struct LocalUpload {
+    file: BufWriter<File>,
+    path: PathBuf,
+    finished: bool,
+}
+
+impl Write for LocalUpload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| io::Error::other(failed("write", &self.path, &error)))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for LocalUpload {
+    fn finish(&mut self) -> Result<()> {
+        let synced = self.file.flush().and_then(|()| self.file.get_ref().sync_all());
+        synced.and_then(|()| sync_folder_of(&self.path)).map_err(|error| failed("write", &self.path, &error))?;
+        self.finished = true;
+        Ok(())
+    }
+}
+
+impl Drop for LocalUpload {
+    fn drop(&mut self) {
+        if !self.finished {
+            // What cannot be removed now is an orphan, which maintenance removes.
+            drop(fs::remove_file(&self.path));
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! A table's metadata: its history, its manifests, our positions in it, and new snapshots.
+
+mod avro_names;
+pub mod manifests;
+pub mod positions;
+pub mod properties;
+pub mod snapshot;
+
+use iceberg::spec::{MAIN_BRANCH, SnapshotRef, TableMetadata};
+
+/// Where a commit to `branch` goes on from. A branch that does not exist yet forks from `main`, as in Java.
+pub fn head<'a>(metadata: &'a TableMetadata, branch: &str) -> Option<&'a SnapshotRef> {
+    if branch == MAIN_BRANCH { None } else { metadata.snapshot_for_ref(branch) }.or(metadata.current_snapshot())
+}
+
+/// A snapshot and its ancestors, newest first, as far as they have not expired.
+pub fn ancestors<'a>(
+    metadata: &'a TableMetadata,
+    from: Option<&'a SnapshotRef>,
+) -> impl Iterator<Item = &'a SnapshotRef> {
+    let chain = std::iter::successors(from, |snapshot| metadata.snapshot_by_id(snapshot.parent_snapshot_id()?));
+    // Damaged metadata could hold a cycle.
+    chain.take(metadata.snapshots().len())
+}
+
+/// A number in a snapshot's summary, such as `total-records`.
+pub fn summary_number(snapshot: &SnapshotRef, key: &str) -> Option<u64> {
+    snapshot.summary().additional_properties.get(key)?.parse().ok()
+}
+
+pub fn now_ms() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}

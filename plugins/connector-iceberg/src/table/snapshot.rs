@@ -1,0 +1,223 @@
+//! Building a snapshot. The `iceberg` crate's `Transaction` can only append, and rebases without a check.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use frazil_core::{Ledger, Result};
+use iceberg::TableRequirement;
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataContentType, DataFileFormat, FormatVersion, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter,
+    ManifestStatus, Operation, Snapshot, SnapshotRef, Summary,
+};
+use uuid::Uuid;
+
+use super::manifests::{self, Entry, ManifestCache};
+use super::properties::Properties;
+use super::{head, now_ms, positions, summary_number};
+use crate::catalog::{Change, Table};
+use crate::errors::OrInvalid;
+
+/// Marks the manifests and lists that we write, so that orphan clean-up can tell them from others'.
+pub const NAME_MARK: &str = "frazil";
+
+/// What a snapshot changes.
+pub struct Edit<'a> {
+    pub branch: &'a str,
+    pub snapshot_id: i64,
+    /// Whether files are only rewritten, so that the table's rows stay the same.
+    pub rewrite: bool,
+    pub added: Vec<Entry>,
+    /// Live files of the branch's head.
+    pub removed: Vec<Entry>,
+    pub ledger: Ledger,
+}
+
+pub fn new_snapshot_id() -> i64 {
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    ((high ^ low) >> 1) as i64
+}
+
+/// Writes the snapshot's manifests, and returns the change that would publish it.
+pub fn build(table: &Table, cache: &mut ManifestCache, properties: &Properties, edit: &Edit<'_>) -> Result<Change> {
+    let metadata = &table.metadata;
+    let parent = head(metadata, edit.branch);
+    let folder = properties.folder(metadata, "metadata");
+    let attempt = Uuid::new_v4();
+
+    let (mut kept, groups) = regroup(table, cache, properties, edit, manifests::list(table, parent)?)?;
+    let mut listed = Vec::new();
+    for (index, entries) in groups.iter().enumerate() {
+        let path = format!("{folder}/{NAME_MARK}-{attempt}-m{index}.avro");
+        listed.extend(
+            entries
+                .first()
+                .map(|first| manifests::write(table, &path, edit.snapshot_id, first, entries))
+                .transpose()?,
+        );
+    }
+    listed.append(&mut kept);
+    cache.keep_only(&listed);
+
+    let list_path = format!("{folder}/snap-{}-{NAME_MARK}-{attempt}.avro", edit.snapshot_id);
+    let parent_id = parent.map(|parent| parent.snapshot_id());
+    let next_row_id = write_list(table, &list_path, edit.snapshot_id, parent_id, listed)?;
+    let snapshot = Snapshot::builder()
+        .with_snapshot_id(edit.snapshot_id)
+        .with_parent_snapshot_id(parent_id)
+        .with_sequence_number(metadata.next_sequence_number())
+        // Another writer's clock may be ahead, and history must not run backwards.
+        .with_timestamp_ms(
+            now_ms().max(metadata.last_updated_ms()).max(parent.map_or(0, |parent| parent.timestamp_ms() + 1)),
+        )
+        .with_manifest_list(list_path)
+        .with_summary(summary(edit, parent)?)
+        .with_schema_id(metadata.current_schema_id());
+    let snapshot = match next_row_id {
+        Some(next) => snapshot.with_row_range(metadata.next_row_id(), next - metadata.next_row_id()).build(),
+        None => snapshot.build(),
+    };
+
+    let builder = positions::copy_to_properties(table.builder(), metadata, edit.branch, &snapshot)?;
+    let exists = edit.branch == MAIN_BRANCH || metadata.snapshot_for_ref(edit.branch).is_some();
+    let unmoved = TableRequirement::RefSnapshotIdMatch {
+        r#ref: edit.branch.to_owned(),
+        snapshot_id: parent_id.filter(|_| exists),
+    };
+    Change::new(table, builder.set_branch_snapshot(snapshot, edit.branch).or_invalid()?, vec![unmoved])
+}
+
+/// The parent's manifests that stay as they are, and the entries of each manifest to be written.
+fn regroup(
+    table: &Table,
+    cache: &mut ManifestCache,
+    properties: &Properties,
+    edit: &Edit<'_>,
+    mut inherited: Vec<ManifestFile>,
+) -> Result<(Vec<ManifestFile>, Vec<Vec<Entry>>)> {
+    inherited.retain(|manifest| manifest.has_added_files() || manifest.has_existing_files());
+    let group_of = |content: ManifestContentType, spec_id: i32| (content as i32, spec_id);
+    let removed: HashSet<_> = edit.removed.iter().map(Entry::key).collect();
+    let losing: HashSet<_> = edit.removed.iter().map(|entry| group_of(entry.content(), entry.spec_id)).collect();
+    let merged = to_merge(&inherited, properties)?;
+
+    let mut groups = BTreeMap::<_, Vec<Entry>>::new();
+    for entry in &edit.added {
+        groups.entry(group_of(entry.content(), entry.spec_id)).or_default().push(entry.clone());
+    }
+    let mut kept = Vec::new();
+    let mut written = Vec::new();
+    for manifest in inherited {
+        let group = group_of(manifest.content, manifest.partition_spec_id);
+        let merges = merged.contains(&manifest.manifest_path);
+        let entries = if merges || losing.contains(&group) {
+            cache.entries(table, std::slice::from_ref(&manifest))?
+        } else {
+            Vec::new()
+        };
+        let live = entries.iter().filter(|entry| entry.is_live());
+        if !merges && !live.clone().any(|entry| removed.contains(&entry.key())) {
+            kept.push(manifest);
+            continue;
+        }
+        let status = |entry: &Entry| {
+            if removed.contains(&entry.key()) { ManifestStatus::Deleted } else { ManifestStatus::Existing }
+        };
+        let rewritten = live.map(|entry| Entry { status: status(entry), ..Entry::clone(entry) });
+        if is_small(&manifest, properties)? {
+            groups.entry(group).or_default().extend(rewritten)
+        } else {
+            written.push(rewritten.collect())
+        }
+    }
+    Ok((kept, groups.into_values().chain(written).collect()))
+}
+
+/// Half of the target size, so that a merged manifest which has grown past it is left alone from then on.
+fn is_small(manifest: &ManifestFile, properties: &Properties) -> Result<bool> {
+    Ok(manifest.manifest_length < properties.or("commit.manifest.target-size-bytes", 8_i64 << 20)? / 2)
+}
+
+/// The small manifests of each kind, once there are many.
+fn to_merge(manifests: &[ManifestFile], properties: &Properties) -> Result<HashSet<String>> {
+    let mut small = HashMap::<_, Vec<String>>::new();
+    for manifest in manifests {
+        if is_small(manifest, properties)? {
+            small
+                .entry((manifest.content as i32, manifest.partition_spec_id))
+                .or_default()
+                .push(manifest.manifest_path.clone());
+        }
+    }
+    let enabled = properties.or("commit.manifest-merge.enabled", true)?;
+    let many = properties.or("commit.manifest.min-count-to-merge", 100_usize)?.max(2);
+    Ok(small.into_values().filter(|paths| enabled && paths.len() >= many).flatten().collect())
+}
+
+/// Returns the table's next row id, in format 3.
+fn write_list(
+    table: &Table,
+    path: &str,
+    id: i64,
+    parent: Option<i64>,
+    manifests: Vec<ManifestFile>,
+) -> Result<Option<u64>> {
+    let (metadata, memory) = (&table.metadata, FileIO::new_with_memory());
+    let written = futures::executor::block_on(async {
+        let (out, sequence) = (memory.new_output(path)?.writer().await?, metadata.next_sequence_number());
+        let mut writer = match metadata.format_version() {
+            FormatVersion::V1 => ManifestListWriter::v1(out, id, parent),
+            FormatVersion::V2 => ManifestListWriter::v2(out, id, parent, sequence),
+            FormatVersion::V3 => ManifestListWriter::v3(out, id, parent, sequence, Some(metadata.next_row_id())),
+        };
+        writer.add_manifests(manifests.into_iter())?;
+        let next_row_id = writer.next_row_id();
+        writer.close().await?;
+        iceberg::Result::Ok((next_row_id, memory.new_input(path)?.read().await?))
+    });
+    let (next_row_id, content) = written.or_invalid()?;
+    table.storage.write(path, content)?;
+    Ok(next_row_id)
+}
+
+fn summary(edit: &Edit<'_>, parent: Option<&SnapshotRef>) -> Result<Summary> {
+    type Measure = fn(&Entry) -> u64;
+    fn rows_if(entry: &Entry, content: DataContentType) -> u64 {
+        if entry.file.content_type() == content { entry.file.record_count() } else { 0 }
+    }
+    let measures: [(&str, &str, Measure); 6] = [
+        ("data-files", "deleted", |entry| entry.is_data().into()),
+        ("delete-files", "removed", |entry| (!entry.is_data()).into()),
+        ("records", "deleted", |entry| rows_if(entry, DataContentType::Data)),
+        ("position-deletes", "removed", |entry| rows_if(entry, DataContentType::PositionDeletes)),
+        ("equality-deletes", "removed", |entry| rows_if(entry, DataContentType::EqualityDeletes)),
+        ("files-size", "removed", |entry| match entry.file.file_format() {
+            DataFileFormat::Puffin => entry.file.content_size_in_bytes().unwrap_or(0) as u64,
+            _ => entry.file.file_size_in_bytes(),
+        }),
+    ];
+    let mut fields = HashMap::from([
+        ("engine-name".to_owned(), "frazil".to_owned()),
+        ("engine-version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
+    ]);
+    for (name, gone, measure) in measures {
+        let (added, removed): (u64, u64) =
+            (edit.added.iter().map(measure).sum(), edit.removed.iter().map(measure).sum());
+        let before = parent.map_or(Some(0), |parent| summary_number(parent, &format!("total-{name}")));
+        let changes = [("added", added), (gone, removed)].into_iter().filter(|(_, count)| *count > 0);
+        let total = before.and_then(|before| (before + added).checked_sub(removed)).map(|total| ("total", total));
+        fields.extend(changes.chain(total).map(|(kind, count)| (format!("{kind}-{name}"), count.to_string())));
+    }
+    if !edit.ledger.is_empty() {
+        fields.insert(positions::SUMMARY_KEY.to_owned(), edit.ledger.to_json()?);
+    }
+
+    let adds_rows = edit.added.iter().any(Entry::is_data);
+    let takes_rows = !edit.removed.is_empty() || !edit.added.iter().all(Entry::is_data);
+    let operation = match (edit.rewrite, adds_rows, takes_rows) {
+        (true, ..) => Operation::Replace,
+        (_, _, false) => Operation::Append,
+        (_, true, true) => Operation::Overwrite,
+        (_, false, true) => Operation::Delete,
+    };
+    Ok(Summary { operation, additional_properties: fields })
+}

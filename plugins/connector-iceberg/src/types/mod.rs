@@ -1,0 +1,116 @@
+//! Iceberg's types and Arrow's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array, Int32Array,
+    Int64Array, StringArray, make_array, new_null_array,
+};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use frazil_core::schema::COMMENT_KEY;
+use frazil_core::{Error, Result, suggest};
+use iceberg::spec::{Literal, NestedField, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Type};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use crate::errors::OrInvalid;
+
+/// Columns as Arrow fields that carry their ids at every level.
+pub fn arrow_schema(columns: &[NestedFieldRef]) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::new(arrow_fields(columns)?)))
+}
+
+fn arrow_fields(fields: &[NestedFieldRef]) -> Result<Fields> {
+    fields.iter().map(|field| arrow_field(field)).collect()
+}
+
+pub fn arrow_field(field: &NestedField) -> Result<Field> {
+    let data_type = match &*field.field_type {
+        Type::Primitive(PrimitiveType::Binary) => DataType::Binary,
+        primitive @ Type::Primitive(_) => iceberg::arrow::type_to_arrow_type(primitive).or_invalid()?,
+        Type::Struct(row) => DataType::Struct(arrow_fields(row.fields())?),
+        Type::List(list) => DataType::List(Arc::new(arrow_field(&list.element_field)?)),
+        Type::Map(map) => {
+            let entry = vec![arrow_field(&map.key_field)?, arrow_field(&map.value_field)?];
+            DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
+        }
+        Type::Variant(_) => {
+            return Err(Error::config(format!("the column `{}` is a variant, which is not supported", field.name)));
+        }
+    };
+    let mut metadata = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), field.id.to_string())]);
+    metadata.extend(field.doc.clone().map(|doc| (COMMENT_KEY.to_owned(), doc)));
+    Ok(Field::new(&field.name, data_type, !field.required).with_metadata(metadata))
+}
+
+pub fn field_id(field: &Field) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+/// The index of `name` among `names`: an exact match first and then, unless `case_sensitive`, one that ignores case.
+pub fn find_name<'a>(
+    names: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+    case_sensitive: bool,
+) -> Result<Option<usize>> {
+    let exact = names.clone().position(|candidate| candidate == name);
+    if exact.is_some() || case_sensitive {
+        return Ok(exact);
+    }
+    let lower = name.to_lowercase();
+    let mut alike = names.enumerate().filter(|(_, candidate)| candidate.to_lowercase() == lower);
+    match (alike.next(), alike.next()) {
+        (Some((_, one)), Some((_, other))) => Err(Error::config(format!("`{name}` could mean `{one}` or `{other}`"))
+            .hint("spell it exactly, or set `case_sensitive = true`")),
+        (only, _) => Ok(only.map(|(index, _)| index)),
+    }
+}
+
+/// The column that an option names; dots lead into rows.
+pub fn find_column<'a>(columns: &'a [NestedFieldRef], name: &str, case_sensitive: bool) -> Result<&'a NestedFieldRef> {
+    let names = columns.iter().map(|column| column.name.as_str());
+    if let Some(index) = find_name(names.clone(), name, case_sensitive)? {
+        return Ok(&columns[index]);
+    }
+    for (dot, _) in name.match_indices('.') {
+        if let Some(index) = find_name(names.clone(), &name[..dot], case_sensitive)?
+            && let Type::Struct(row) = &*columns[index].field_type
+        {
+            return find_column(row.fields(), &name[dot + 1..], case_sensitive);
+        }
+    }
+    let hint = match suggest(name, names.clone()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("the columns are: {}", names.collect::<Vec<_>>().join(", ")),
+    };
+    Err(Error::config(format!("there is no column `{name}`")).hint(hint))
+}
+
+/// A column that repeats one value, such as a default or a partition's. A number may be narrower than its column.
+pub fn constant(value: Option<&Literal>, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
+    let Some(value) = value else { return Ok(new_null_array(data_type, rows)) };
+    let unfit = || Error::data(format!("the value {value:?} does not fit a column of type {data_type}"));
+    let storage: ArrayRef = match (value.as_primitive_literal().ok_or_else(unfit)?, data_type) {
+        (PrimitiveLiteral::Boolean(value), _) => Arc::new(BooleanArray::from(vec![value; rows])),
+        (PrimitiveLiteral::Int(value), DataType::Int64) => Arc::new(Int64Array::from_value(value.into(), rows)),
+        (PrimitiveLiteral::Int(value), _) => Arc::new(Int32Array::from_value(value, rows)),
+        (PrimitiveLiteral::Long(value), _) => Arc::new(Int64Array::from_value(value, rows)),
+        (PrimitiveLiteral::Float(value), DataType::Float64) => Arc::new(Float64Array::from_value(value.0.into(), rows)),
+        (PrimitiveLiteral::Float(value), _) => Arc::new(Float32Array::from_value(value.0, rows)),
+        (PrimitiveLiteral::Double(value), _) => Arc::new(Float64Array::from_value(value.0, rows)),
+        (PrimitiveLiteral::Int128(value), _) => Arc::new(Decimal128Array::from_value(value, rows)),
+        (PrimitiveLiteral::String(value), _) => Arc::new(StringArray::new_repeated(value, rows)),
+        (PrimitiveLiteral::Binary(value), DataType::Binary) => Arc::new(BinaryArray::new_repeated(value, rows)),
+        (PrimitiveLiteral::Binary(value), _) => fixed(&value, rows)?,
+        (PrimitiveLiteral::UInt128(value), _) => fixed(&value.to_be_bytes(), rows)?,
+        (PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin, _) => return Err(unfit()),
+    };
+    if storage.data_type().primitive_width() != data_type.primitive_width() {
+        return Err(unfit());
+    }
+    Ok(make_array(storage.to_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+fn fixed(value: &[u8], rows: usize) -> Result<ArrayRef> {
+    Ok(Arc::new(FixedSizeBinaryArray::try_new(value.len() as i32, value.repeat(rows).into(), None)?))
+}
