@@ -11,9 +11,12 @@ dev) built=$CARGO_TARGET_DIR/debug ;;
 esac
 runner=$built/frazil
 
-export FRAZIL_PLUGIN_DIR="${FRAZIL_PLUGIN_DIR:-$root/connectors}"
-# Holds the profile of the last build, and is as old as that build's start.
-stamp=$FRAZIL_PLUGIN_DIR/.built
+use_plugin_folder() {
+    export FRAZIL_PLUGIN_DIR="$1"
+    # Holds the profile of the last build, and is as old as that build's start.
+    stamp=$1/.built
+}
+use_plugin_folder "${FRAZIL_PLUGIN_DIR:-$root/connectors}"
 
 plugin_config=$root/config/plugin_config
 [ -f "$plugin_config" ] || plugin_config=$root/plugin_config

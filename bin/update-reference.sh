@@ -4,10 +4,10 @@
 set -eu
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
 FRAZIL_PROFILE=${FRAZIL_PROFILE:-dev}
-FRAZIL_PLUGIN_DIR=$(mktemp -d)
 # shellcheck source=bin/build.sh
 . "$root/bin/build.sh"
 
+use_plugin_folder "$(mktemp -d)"
 trap 'rm -rf "$FRAZIL_PLUGIN_DIR"' EXIT
 (build_and_install $(buildable_plugins))
 rm -rf "$root/docs/reference"

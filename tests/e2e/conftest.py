@@ -19,7 +19,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import runner
+from harness import Block, runner
+from harness.checkout import Checkout
 from harness.kafka import Kafka
 from harness.tables import Table
 from labkit import services
@@ -65,16 +66,25 @@ def table(tmp_path: Path) -> Table:
 
 
 @pytest.fixture
-def with_fixture_plugin(frazil: runner.Frazil, tmp_path: Path) -> Callable[[str], Path]:
-    """Installs a plugin of `tests/plugins` beside the real ones, for this test only, and returns their folder."""
+def checkout(frazil: runner.Frazil) -> Iterator[Checkout]:
+    copy = Checkout(frazil)
+    yield copy
+    shutil.rmtree(copy.plugins, ignore_errors=True)  # too large to keep after a failure
+
+
+@pytest.fixture
+def plugin_folder(frazil: runner.Frazil, tmp_path: Path) -> Path:
+    """A plugin folder that only this test's `frazil` uses, and that the test may change."""
     folder = tmp_path / "connectors"
     folder.mkdir()
     for file in frazil.plugins.iterdir():
         (folder / file.name).symlink_to(file)
     frazil.env["FRAZIL_PLUGIN_DIR"] = str(folder)
+    return folder
 
-    def install(name: str) -> Path:
-        frazil("plugins", "install", runner.built_library(name))
-        return folder
 
-    return install
+@pytest.fixture
+def faulty(frazil: runner.Frazil, plugin_folder: Path) -> Block:
+    """The sink of `tests/plugins/fixture-faults`."""
+    frazil("plugins", "install", runner.built_library("fixture-faults"))
+    return {"plugin_name": "Faulty"}

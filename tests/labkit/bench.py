@@ -27,23 +27,41 @@ class Cost:
     peak_mib: float
 
 
-def bench(workload: workloads.Workload, records: int, engine: str) -> dict[str, object]:
+@dataclass(frozen=True)
+class Figures:
+    """A rate is None if the run took no longer than starting up."""
+
+    workload: str
+    engine: str
+    records: int
+    records_per_cpu_s: int | None
+    records_per_s: int | None
+    peak_mib: int
+    table_mib: float
+    start_up_s: float
+    start_up_mib: int
+
+
+def bench(workload: workloads.Workload, records: int, engine: str) -> Figures:
     """Run the engine on a tiny topic and on the real one. The difference leaves start-up out of the rates."""
-    services.up("kafka")
     _create_control_topic()
     start_up, _ = _land(workload, START_UP_RECORDS, engine)
     whole, table_mib = _land(workload, records, engine)
-    return {
-        "workload": workload.name,
-        "engine": engine,
-        "records": records,
-        "records_per_cpu_s": round(records / (whole.cpu_s - start_up.cpu_s)),
-        "records_per_s": round(records / (whole.wall_s - start_up.wall_s)),
-        "peak_mib": round(whole.peak_mib),
-        "table_mib": round(table_mib, 1),
-        "start_up_s": round(start_up.wall_s, 2),
-        "start_up_mib": round(start_up.peak_mib),
-    }
+
+    def rate(seconds: float) -> int | None:
+        return round((records - START_UP_RECORDS) / seconds) if seconds > 0 and records > START_UP_RECORDS else None
+
+    return Figures(
+        workload=workload.name,
+        engine=engine,
+        records=records,
+        records_per_cpu_s=rate(whole.cpu_s - start_up.cpu_s),
+        records_per_s=rate(whole.wall_s - start_up.wall_s),
+        peak_mib=round(whole.peak_mib),
+        table_mib=round(table_mib, 1),
+        start_up_s=round(start_up.wall_s, 2),
+        start_up_mib=round(start_up.peak_mib),
+    )
 
 
 def _land(workload: workloads.Workload, records: int, engine: str) -> tuple[Cost, float]:

@@ -26,8 +26,12 @@ class Kafka:
 
     def topic(self, partitions: int = 1, config: dict[str, str] | None = None, name: str | None = None) -> "Topic":
         """A new topic, which is deleted after the test."""
-        topic = Topic(self, name or unique("topic"), partitions, config or {})
+        topic = self.adopt(Topic(self, name or unique("topic"), partitions, config or {}))
         topic.create()
+        return topic
+
+    def adopt(self, topic: "Topic") -> "Topic":
+        """Have a topic deleted after the test, whoever creates it."""
         self._topics.append(topic)
         return topic
 
