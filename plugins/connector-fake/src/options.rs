@@ -1,0 +1,72 @@
+//! The options.
+
+use frazil_core::options::OptionKind;
+use frazil_core::{OptionSpec, RowKind};
+
+pub const TABLES: &str = "tables_configs";
+pub const SCHEMA: &str = "schema";
+pub const ROWS: &str = "rows";
+pub const AUTO_INCREMENT: &str = "auto.increment.enabled";
+
+const LARGEST_SIZE: i64 = 1 << 20;
+const INTEGER_TYPES: [(&str, i64); 4] =
+    [("tinyint", i8::MAX as i64), ("smallint", i16::MAX as i64), ("int", i32::MAX as i64), ("bigint", i64::MAX)];
+const FLOAT_TYPES: [(&str, f64); 2] = [("float", f32::MAX as f64), ("double", f64::MAX)];
+
+pub fn all() -> Vec<OptionSpec> {
+    let description = "Several tables in place of one. Each entry takes the other options, and inherits none.";
+    let mut options = of_table();
+    options.push(OptionSpec::new(TABLES, OptionKind::Blocks { options: of_table() }, description));
+    options
+}
+
+pub fn of_table() -> Vec<OptionSpec> {
+    let row = vec![
+        OptionSpec::choice("kind", &RowKind::ALL.map(RowKind::name), "What the row does.").default("INSERT"),
+        OptionSpec::new("fields", OptionKind::Json, "Its values: a list in column order, or an object.").required(),
+    ];
+    let size = |name, description| OptionSpec::integer(name, 0..=LARGEST_SIZE, description).default(5);
+    let mut options = vec![
+        OptionSpec::new(SCHEMA, OptionKind::Schema, "The columns."),
+        OptionSpec::new(ROWS, OptionKind::Blocks { options: row }, "The rows to emit in place of random ones."),
+        OptionSpec::integer("row.num", 0..=i64::MAX, "How many random rows to make.").default(5),
+        OptionSpec::integer("split.num", 1..=LARGEST_SIZE, "How many bursts the rows come in. Each repeats `rows`.")
+            .default(1),
+        OptionSpec::integer("split.read-interval", 0..=86_400_000, "Milliseconds between bursts.").default(1),
+        OptionSpec::integer("seed", i64::MIN..=i64::MAX, "Makes every run give the same random values."),
+        OptionSpec::boolean(AUTO_INCREMENT, false, "Whether the primary key's integer columns count up."),
+        OptionSpec::integer("auto.increment.start", i64::MIN..=i64::MAX, "The first value of that count.").default(1),
+        size("map.size", "The most entries in a map."),
+        size("array.size", "The elements in an array."),
+        size("bytes.length", "The length of a `bytes` value."),
+        size("string.length", "The length of a string."),
+    ];
+    options.extend(template("string"));
+    let bound = |name: &str, end: &str, kind| {
+        let which = if end == "min" { "least" } else { "greatest" };
+        OptionSpec::new(&format!("{name}.{end}"), kind, &format!("The {which} random `{name}`."))
+    };
+    for (name, max) in INTEGER_TYPES {
+        let kind = OptionKind::Integer { min: -max - 1, max };
+        options.extend([bound(name, "min", kind.clone()).default(0), bound(name, "max", kind).default(max)]);
+        options.extend(template(name));
+    }
+    for (name, max) in FLOAT_TYPES {
+        options.push(bound(name, "min", OptionKind::Number).default(0));
+        options.push(bound(name, "max", OptionKind::Number).default(max));
+        options.extend(template(name));
+    }
+    for (whole, parts) in [("date", ["year", "month", "day"]), ("time", ["hour", "minute", "second"])] {
+        let list = |part| OptionSpec::list(&format!("{whole}.{part}.template"), &format!("The {part}s to pick from."));
+        options.extend(parts.map(list));
+    }
+    options
+}
+
+fn template(name: &str) -> [OptionSpec; 2] {
+    let mode = format!("Whether a `{name}` is random or picked from the template; by default the latter if it is set.");
+    [
+        OptionSpec::choice(&format!("{name}.fake.mode"), &["range", "template"], &mode),
+        OptionSpec::list(&format!("{name}.template"), &format!("The `{name}` values to pick from.")),
+    ]
+}
