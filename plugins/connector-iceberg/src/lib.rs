@@ -21,7 +21,7 @@ mod write;
 use frazil_core::Plugin;
 
 fn plugin() -> Plugin {
-    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).sink(sink::spec(), sink::IcebergSink::new)
 }
 
 frazil_core::export_plugin!(plugin);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use frazil_core::{Error, Result, ResultExt};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, FormatVersion, Manifest, ManifestContentType, ManifestFile,
-    ManifestList, ManifestStatus, ManifestWriterBuilder, PartitionSpec, PartitionSpecRef, SchemaRef, SnapshotRef,
-    TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
+    DataContentType, DataFile, DataFileBuilder, FormatVersion, Literal, Manifest, ManifestContentType, ManifestFile,
+    ManifestList, ManifestStatus, ManifestWriterBuilder, NestedFieldRef, PartitionSpec, PartitionSpecRef,
+    PrimitiveLiteral, PrimitiveType, SchemaRef, SnapshotRef, StructType, TableMetadata, Type,
+    UNASSIGNED_SEQUENCE_NUMBER,
 };
 
 use super::avro_names;
@@ -149,8 +150,9 @@ pub fn write(table: &Table, path: &str, snapshot_id: i64, first: &Entry, entries
         (FormatVersion::V3, true) => builder.build_v3_data(),
         (FormatVersion::V3, false) => builder.build_v3_deletes(),
     };
+    let kinds = spec.partition_type(schema).or_invalid()?;
     for entry in entries {
-        let (file, file_sequence) = (entry.file.clone(), Some(entry.file_sequence));
+        let (file, file_sequence) = (with_widened_partition(&entry.file, &kinds)?, Some(entry.file_sequence));
         match entry.status {
             ManifestStatus::Added => writer.add_file(file, entry.sequence),
             ManifestStatus::Existing => {
@@ -168,6 +170,20 @@ pub fn write(table: &Table, path: &str, snapshot_id: i64, first: &Entry, entries
     let manifest_length = content.len() as i64;
     table.storage.write(path, content.into())?;
     Ok(ManifestFile { manifest_length, ..manifest })
+}
+
+/// A file keeps the partition values that it was written with, also after their columns are widened.
+fn with_widened_partition(file: &DataFile, kinds: &StructType) -> Result<DataFile> {
+    let widen = |(value, field): (Option<&Literal>, &NestedFieldRef)| match (value?, &*field.field_type) {
+        (Literal::Primitive(PrimitiveLiteral::Int(value)), Type::Primitive(PrimitiveType::Long)) => {
+            Some(Literal::long(*value))
+        }
+        (Literal::Primitive(PrimitiveLiteral::Float(value)), Type::Primitive(PrimitiveType::Double)) => {
+            Some(Literal::double(value.0))
+        }
+        (value, _) => Some(value.clone()),
+    };
+    builder_from(file).partition(file.partition().iter().zip(kinds.fields()).map(widen).collect()).build().or_invalid()
 }
 
 /// A partition spec, and the newest schema that has all its source columns.

@@ -1,6 +1,6 @@
 //! A table's metadata: its history, its manifests, our positions in it, and new snapshots.
 
-mod avro_names;
+pub mod avro_names;
 pub mod manifests;
 pub mod positions;
 pub mod properties;

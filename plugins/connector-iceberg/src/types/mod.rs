@@ -1,5 +1,8 @@
 //! Iceberg's types and Arrow's.
 
+pub mod conform;
+pub mod evolve;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 

@@ -1,1 +1,124 @@
-//!
+//! Writing data files and delete files.
+
+mod avro;
+pub mod deletes;
+mod fanout;
+mod leaves;
+mod metrics;
+mod parquet;
+pub mod partition;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+pub use fanout::{Fanout, Location};
+use frazil_core::{Error, Result};
+use iceberg::spec::{DataContentType, DataFileBuilder, NestedFieldRef, Schema, Struct};
+
+use crate::catalog::Table;
+use crate::errors::OrInvalid;
+use crate::storage::Storage;
+use crate::table::manifests::Entry;
+use crate::table::properties::Properties;
+use crate::table::snapshot::NAME_MARK;
+use crate::types;
+
+/// How files with one set of columns are written.
+pub struct Layout {
+    pub columns: Schema,
+    pub arrow: SchemaRef,
+    pub format: Format,
+    pub properties: Properties,
+    folder: String,
+    storage: Storage,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each table")]
+pub enum Format {
+    Parquet(parquet::Settings),
+    Avro(avro::Settings),
+}
+
+/// Turns rows into one file's bytes.
+trait Encoder: Send {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()>;
+    /// What [`Self::release_memory`] would free.
+    fn memory_bytes(&self) -> usize;
+    fn release_memory(&mut self) -> Result<()>;
+    /// About how large the file would be if it ended now.
+    fn size_bytes(&self) -> u64;
+    /// Ends the file, and describes its format, size and columns.
+    fn finish(self: Box<Self>, layout: &Layout) -> Result<DataFileBuilder>;
+}
+
+impl Format {
+    pub fn of_data(properties: &Properties) -> Result<Self> {
+        match properties.text("write.format.default").unwrap_or("parquet").to_lowercase().as_str() {
+            "parquet" => Ok(Self::Parquet(parquet::Settings::new(properties)?)),
+            "avro" => Ok(Self::Avro(avro::Settings::new(properties)?)),
+            other => Err(Error::config(format!("writing {} files is not supported", other.to_uppercase())).hint(
+                "set `write.format.default` to parquet or avro in `iceberg.table.write-props`; a table may mix formats",
+            )),
+        }
+    }
+}
+
+impl Layout {
+    pub fn new(
+        table: &Table,
+        columns: &[NestedFieldRef],
+        format: Format,
+        properties: &Properties,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            columns: Schema::builder().with_fields(columns.iter().cloned()).build().or_invalid()?,
+            arrow: types::arrow_schema(columns)?,
+            format,
+            properties: properties.clone(),
+            folder: properties.folder(&table.metadata, "data"),
+            storage: table.storage.clone(),
+        }))
+    }
+
+    /// A path that no other file has. `partition_folder` is empty or ends in a slash.
+    fn new_path(&self, partition_folder: &str, ending: &str) -> String {
+        format!("{}/{partition_folder}{NAME_MARK}-{}{ending}", self.folder, uuid::Uuid::new_v4())
+    }
+
+    /// `sample` is the file's first rows, from which encodings are chosen.
+    fn start(self: &Arc<Self>, partition_folder: &str, suffix: &str, sample: &RecordBatch) -> Result<OpenFile> {
+        let extension = if matches!(self.format, Format::Avro(_)) { "avro" } else { "parquet" };
+        let path = self.new_path(partition_folder, &format!("{suffix}.{extension}"));
+        let upload = self.storage.at(&path)?.upload(&path)?;
+        let encoder: Box<dyn Encoder> = match &self.format {
+            Format::Parquet(settings) => Box::new(parquet::Encoder::new(upload, settings, sample)?),
+            Format::Avro(settings) => Box::new(avro::Encoder::new(upload, settings, &self.columns)?),
+        };
+        Ok(OpenFile { layout: self.clone(), path, encoder })
+    }
+}
+
+struct OpenFile {
+    layout: Arc<Layout>,
+    path: String,
+    encoder: Box<dyn Encoder>,
+}
+
+impl OpenFile {
+    fn finish(
+        self,
+        content: DataContentType,
+        spec_id: i32,
+        partition: Struct,
+        only_for: Option<String>,
+    ) -> Result<Entry> {
+        let mut file = self.encoder.finish(&self.layout)?;
+        file.content(content)
+            .file_path(self.path)
+            .partition_spec_id(spec_id)
+            .partition(partition)
+            .referenced_data_file(only_for);
+        Ok(Entry::added(file.build().or_invalid()?, spec_id))
+    }
+}

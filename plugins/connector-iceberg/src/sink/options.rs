@@ -1,0 +1,109 @@
+//! The sink's options.
+
+use std::collections::BTreeMap;
+
+use frazil_core::{ConnectorSpec, Error, OptionSpec, Options, Result, SinkContext};
+use iceberg::spec::MAIN_BRANCH;
+use serde::Deserialize;
+
+use crate::catalog::TableId;
+use crate::options::shared_specs;
+
+pub const PRIMARY_KEYS: &str = "iceberg.table.primary-keys";
+pub const PARTITION_KEYS: &str = "iceberg.table.partition-keys";
+pub const UPSERT: &str = "iceberg.table.upsert-mode-enabled";
+pub const ORDERING_COLUMN: &str = "iceberg.table.ordering-column";
+pub const EVOLUTION: &str = "iceberg.table.schema-evolution-enabled";
+pub const CREATE_PROPERTIES: &str = "iceberg.table.auto-create-props";
+pub const WRITE_PROPERTIES: &str = "iceberg.table.write-props";
+const BRANCH: &str = "iceberg.table.commit-branch";
+
+pub fn spec() -> ConnectorSpec {
+    let schema_modes = ["CREATE_SCHEMA_WHEN_NOT_EXIST", "RECREATE_SCHEMA", "ERROR_WHEN_SCHEMA_NOT_EXIST", "IGNORE"];
+    let data_modes = ["APPEND_DATA", "DROP_DATA", "ERROR_WHEN_DATA_EXISTS"];
+    ConnectorSpec::new("Iceberg", "Appends to or upserts into an Apache Iceberg table, exactly once.").options(shared_specs()).options([
+        OptionSpec::text("table", "The table's name. `${table_name}` gives each upstream table its own.").required(),
+        OptionSpec::list(PRIMARY_KEYS, "The key's columns. By default the upstream key, or else the table's identifier fields."),
+        OptionSpec::boolean(UPSERT, false, "Whether a row replaces the one with its key. Always so for a changelog with a key."),
+        OptionSpec::text(ORDERING_COLUMN, "An integer, date or time column whose greater value wins among rows with one key."),
+        OptionSpec::list(PARTITION_KEYS, "How a new table is partitioned: `c`, `year(c)`, `month(c)`, `day(c)`, `hour(c)`, `bucket(c, 16)`, `truncate(c, 4)`."),
+        OptionSpec::boolean(EVOLUTION, false, "Whether the table's columns are added, widened and made optional as the rows need."),
+        OptionSpec::map(CREATE_PROPERTIES, "The properties of a new table, including `format-version` and `location`."),
+        OptionSpec::map(WRITE_PROPERTIES, "Table properties for this job alone, such as `write.format.default`. They are not stored."),
+        OptionSpec::text(BRANCH, "The branch to commit to. A missing one forks from `main`.").default(MAIN_BRANCH),
+        OptionSpec::choice("schema_save_mode", &schema_modes, "What a first start does about the table. `IGNORE` needs it to exist.").default(schema_modes[0]),
+        OptionSpec::choice("data_save_mode", &data_modes, "What a first start does about the table's rows.").default(data_modes[0]),
+    ])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum SchemaSaveMode {
+    CreateSchemaWhenNotExist,
+    RecreateSchema,
+    #[serde(alias = "IGNORE")]
+    ErrorWhenSchemaNotExist,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum DataSaveMode {
+    AppendData,
+    DropData,
+    ErrorWhenDataExists,
+}
+
+pub struct Config {
+    pub id: TableId,
+    pub branch: String,
+    pub case_sensitive: bool,
+    /// Empty if the table's identifier fields decide.
+    pub primary_keys: Vec<String>,
+    pub upsert: bool,
+    pub ordering_column: Option<String>,
+    pub partition_keys: Vec<String>,
+    pub evolution: bool,
+    pub create_properties: BTreeMap<String, String>,
+    pub write_properties: BTreeMap<String, String>,
+    pub schema_save_mode: SchemaSaveMode,
+    pub data_save_mode: DataSaveMode,
+}
+
+impl Config {
+    pub fn new(options: &Options, context: &SinkContext) -> Result<Self> {
+        let upstream_key = context.tables.first().map(|table| table.primary_key.clone());
+        let given_key = options.optional::<Vec<String>>(PRIMARY_KEYS)?.filter(|columns| !columns.is_empty());
+        let config = Self {
+            id: TableId::new(&options.get::<String>("namespace")?, &options.get::<String>("table")?)?,
+            branch: options.get(BRANCH)?,
+            case_sensitive: options.get("case_sensitive")?,
+            primary_keys: given_key.or(upstream_key).unwrap_or_default(),
+            upsert: options.get(UPSERT)?,
+            ordering_column: options.optional(ORDERING_COLUMN)?,
+            partition_keys: options.optional(PARTITION_KEYS)?.unwrap_or_default(),
+            evolution: options.get(EVOLUTION)?,
+            create_properties: options.map(CREATE_PROPERTIES)?,
+            write_properties: options.map(WRITE_PROPERTIES)?,
+            schema_save_mode: options.get("schema_save_mode")?,
+            data_save_mode: options.get("data_save_mode")?,
+        };
+        if config.branch.trim().is_empty() {
+            return Err(Error::config("the branch needs a name").option(BRANCH));
+        }
+        Ok(if context.anchor { config.for_anchor() } else { config })
+    }
+
+    /// An anchor holds no rows, so the options about rows are not for it.
+    fn for_anchor(mut self) -> Self {
+        self.create_properties.remove("location");
+        let recreates = self.schema_save_mode == SchemaSaveMode::RecreateSchema;
+        Self {
+            primary_keys: Vec::new(),
+            upsert: false,
+            ordering_column: None,
+            partition_keys: Vec::new(),
+            schema_save_mode: if recreates { self.schema_save_mode } else { SchemaSaveMode::CreateSchemaWhenNotExist },
+            ..self
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Writes rows into one file per partition, in bounded memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::{concat_batches, take_record_batch};
+use frazil_core::Result;
+use iceberg::spec::{DataContentType, PartitionSpecRef, Struct};
+
+use super::partition::{self, Group, Partitioner};
+use super::{Layout, OpenFile};
+use crate::table::manifests::Entry;
+use crate::workers;
+
+/// A partition's rows wait as Arrow until there are this many bytes: an encoder costs more memory than that, and
+/// chooses its encodings from its first rows.
+const FIRST_ENCODE_BYTES: usize = 1 << 20;
+const ENCODE_BYTES: usize = 128 << 10;
+/// Tiny batches are mostly overhead, so they are joined.
+const MOST_WAITING_BATCHES: usize = 16;
+/// Each costs a descriptor or an upload's buffer.
+const MOST_OPEN_FILES: usize = 256;
+const MOST_ROWS_PER_FILE: u32 = 1 << 31;
+
+/// Where a row was put: the number of its file among those of this writer, and its position there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    pub file: u32,
+    pub row: u32,
+}
+
+pub struct Fanout {
+    layout: Arc<Layout>,
+    partitioner: Partitioner,
+    target_file_bytes: u64,
+    slots: HashMap<Vec<u8>, Slot>,
+    finished: Vec<(u32, Entry)>,
+    next_file: u32,
+    writes: u64,
+}
+
+/// The file that a partition's rows go to.
+struct Slot {
+    number: u32,
+    spec_id: i32,
+    partition: Struct,
+    folder: String,
+    rows: u32,
+    waiting: Vec<RecordBatch>,
+    waiting_bytes: usize,
+    file: Option<OpenFile>,
+    last_write: u64,
+}
+
+impl Fanout {
+    pub fn new(layout: Arc<Layout>, spec: &PartitionSpecRef) -> Result<Self> {
+        Ok(Self {
+            partitioner: Partitioner::new(spec, &layout.columns)?,
+            target_file_bytes: layout.properties.or("write.target-file-size-bytes", 512 << 20)?,
+            layout,
+            slots: HashMap::new(),
+            finished: Vec::new(),
+            next_file: 0,
+            writes: 0,
+        })
+    }
+
+    /// Ends the open files and goes on with other columns or another spec. Files keep their numbers.
+    pub fn change_layout(&mut self, layout: Arc<Layout>, spec: &PartitionSpecRef) -> Result<()> {
+        self.finish_where(|_| true)?;
+        *self = Self {
+            finished: std::mem::take(&mut self.finished),
+            next_file: self.next_file,
+            ..Self::new(layout, spec)?
+        };
+        Ok(())
+    }
+
+    /// Hands over everything written so far.
+    pub fn take(&mut self) -> Result<Self> {
+        Ok(std::mem::replace(self, Self::new(self.layout.clone(), &self.partitioner.spec)?))
+    }
+
+    /// Takes rows in the layout's schema. `placed` hears where each went, by its index.
+    pub fn write(
+        &mut self,
+        rows: &RecordBatch,
+        memory_bytes: usize,
+        mut placed: impl FnMut(usize, Location),
+    ) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        self.writes += 1;
+        for group in self.partitioner.split(rows)? {
+            let slot = self.slot(&group)?;
+            let (file, first) = (slot.number, slot.rows);
+            match &group.rows {
+                None => {
+                    (0..rows.num_rows()).zip(first..).for_each(|(index, row)| placed(index, Location { file, row }))
+                }
+                Some(indices) => indices
+                    .values()
+                    .iter()
+                    .zip(first..)
+                    .for_each(|(index, row)| placed(*index as usize, Location { file, row })),
+            }
+            slot.push(group.rows.map_or_else(|| Ok(rows.clone()), |indices| take_record_batch(rows, &indices))?)?;
+        }
+        let threshold = |slot: &Slot| if slot.file.is_some() { ENCODE_BYTES } else { FIRST_ENCODE_BYTES };
+        let ready = self.slots.values_mut().filter(|slot| slot.waiting_bytes >= threshold(slot)).collect();
+        workers::map(ready, |slot| slot.encode(&self.layout).map(drop))?;
+        self.keep_under(memory_bytes)?;
+
+        let mut open: Vec<_> = self.slots.values().filter(|slot| slot.file.is_some()).map(Slot::age).collect();
+        open.sort_unstable();
+        let idle_until = open.len().checked_sub(MOST_OPEN_FILES + 1).map(|index| open[index]);
+        let target = self.target_file_bytes;
+        let is_full =
+            |slot: &Slot, file: &OpenFile| slot.rows >= MOST_ROWS_PER_FILE || file.encoder.size_bytes() >= target;
+        self.finish_where(|slot| {
+            slot.file.as_ref().is_some_and(|file| is_full(slot, file) || Some(slot.age()) <= idle_until)
+        })
+    }
+
+    /// Ends every file. A [`Location`]'s file is an index into the result.
+    pub fn finish(mut self) -> Result<Vec<Entry>> {
+        self.finish_where(|_| true)?;
+        self.finished.sort_by_key(|(number, _)| *number);
+        Ok(self.finished.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    fn slot(&mut self, group: &Group) -> Result<&mut Slot> {
+        use std::collections::hash_map::Entry::{Occupied, Vacant};
+        let slot = match self.slots.entry(group.key.clone()) {
+            Occupied(slot) => slot.into_mut(),
+            Vacant(vacancy) => {
+                let (spec, partition) = (&self.partitioner.spec, self.partitioner.value(group)?);
+                let folder = partition::folder(spec, &self.layout.columns, &partition)?;
+                let (number, spec_id) = (self.next_file, spec.spec_id());
+                self.next_file += 1;
+                vacancy.insert(Slot {
+                    number,
+                    spec_id,
+                    partition,
+                    folder,
+                    rows: 0,
+                    waiting: Vec::new(),
+                    waiting_bytes: 0,
+                    file: None,
+                    last_write: 0,
+                })
+            }
+        };
+        slot.last_write = self.writes;
+        Ok(slot)
+    }
+
+    /// Ends the largest row groups. Their files stay open, so memory pressure makes no more files.
+    fn keep_under(&mut self, memory_bytes: usize) -> Result<()> {
+        let mut held: usize = self.slots.values().map(Slot::memory_bytes).sum();
+        if held <= memory_bytes {
+            return Ok(());
+        }
+        let mut slots: Vec<_> = self.slots.values_mut().collect();
+        slots.sort_by_cached_key(|slot| std::cmp::Reverse(slot.memory_bytes()));
+        let largest = slots.into_iter().take_while(|slot| {
+            let over = held > memory_bytes / 4 * 3;
+            held -= slot.memory_bytes();
+            over
+        });
+        workers::map(largest.collect(), |slot| slot.encode(&self.layout)?.encoder.release_memory()).map(drop)
+    }
+
+    fn finish_where(&mut self, is_done: impl Fn(&Slot) -> bool) -> Result<()> {
+        let done = self.slots.extract_if(|_, slot| is_done(slot)).map(|(_, slot)| slot).collect();
+        self.finished.extend(
+            workers::map(done, |mut slot| {
+                slot.encode(&self.layout)?;
+                let finish = |file: OpenFile| file.finish(DataContentType::Data, slot.spec_id, slot.partition, None);
+                slot.file.map(|file| Ok((slot.number, finish(file)?))).transpose()
+            })?
+            .into_iter()
+            .flatten(),
+        );
+        Ok(())
+    }
+}
+
+impl Slot {
+    fn push(&mut self, rows: RecordBatch) -> Result<()> {
+        self.rows += rows.num_rows() as u32;
+        self.waiting_bytes += rows.get_array_memory_size();
+        self.waiting.push(rows);
+        if self.waiting.len() > MOST_WAITING_BATCHES {
+            // The first may be the large result of earlier joins, which is not copied again each time.
+            let keep = usize::from(self.waiting[0].get_array_memory_size() > self.waiting_bytes / 2);
+            let joined = concat_batches(self.waiting[0].schema_ref(), &self.waiting[keep..])?;
+            self.waiting.splice(keep.., [joined]);
+            self.waiting_bytes = self.waiting.iter().map(RecordBatch::get_array_memory_size).sum();
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, layout: &Arc<Layout>) -> Result<&mut OpenFile> {
+        let rows = concat_batches(&layout.arrow, &std::mem::take(&mut self.waiting))?;
+        self.waiting_bytes = 0;
+        let file = self.file.take().map_or_else(|| layout.start(&self.folder, "", &rows), Ok)?;
+        let file = self.file.insert(file);
+        if rows.num_rows() > 0 {
+            file.encoder.write(&rows)?;
+        }
+        Ok(file)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.waiting_bytes + self.file.as_ref().map_or(0, |file| file.encoder.memory_bytes())
+    }
+
+    fn age(&self) -> (u64, u32) {
+        (self.last_write, self.number)
+    }
+}

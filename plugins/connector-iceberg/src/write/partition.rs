@@ -1,0 +1,191 @@
+//! Partition specs as users write them, and the partition of each row.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::Fields;
+use arrow::row::{RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
+use chrono::DateTime;
+use frazil_core::{Error, Result};
+use iceberg::arrow::arrow_primitive_to_literal;
+use iceberg::spec::{
+    Literal, PartitionSpec, PartitionSpecRef, PrimitiveLiteral, PrimitiveType, Schema, Struct, StructType, Transform,
+    Type,
+};
+use iceberg::transform::{BoxedTransformFunction, create_transform_function};
+
+use crate::errors::OrInvalid;
+use crate::types::{self, field_id};
+
+/// Well under the 255 bytes that a file system allows in a name.
+const LONGEST_FOLDER_PART: usize = 100;
+
+/// Parses keys such as `region`, `day(sold_at)` and `bucket(id, 16)`, with the field names that Java gives them.
+pub fn parse_spec(keys: &[String], schema: &Schema, case_sensitive: bool) -> Result<PartitionSpec> {
+    let mut builder = PartitionSpec::builder(schema.clone());
+    for key in keys {
+        let add = || {
+            let (transform, suffix, name) = parse_key(key)?;
+            let column = types::find_column(schema.as_struct().fields(), name, case_sensitive)?;
+            let path = schema.name_by_field_id(column.id).unwrap_or(name);
+            let added = builder.add_partition_field(path, format!("{path}{suffix}"), transform);
+            added.map_err(|error| Error::config(error.message()))
+        };
+        builder = add().map_err(|error| error.context(format!("the partition key `{key}`")))?;
+    }
+    builder.build().or_invalid()
+}
+
+fn parse_key(key: &str) -> Result<(Transform, &'static str, &str)> {
+    let Some((function, arguments)) = key.trim().strip_suffix(')').and_then(|call| call.split_once('(')) else {
+        return Ok((Transform::Identity, "", key.trim()));
+    };
+    let size = |text: &str| text.parse::<i32>().ok().filter(|size| *size > 0).map(|size| size as u32);
+    let (column, size) = match arguments.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+        // Spark puts the number first.
+        [column, number] | [number, column] if size(number).is_some() => (column, size(number)),
+        _ => (arguments.trim(), None),
+    };
+    let (transform, suffix) = match (function.trim().to_lowercase().as_str(), size) {
+        ("identity", None) => (Transform::Identity, ""),
+        ("year" | "years", None) => (Transform::Year, "_year"),
+        ("month" | "months", None) => (Transform::Month, "_month"),
+        ("day" | "days" | "date", None) => (Transform::Day, "_day"),
+        ("hour" | "hours", None) => (Transform::Hour, "_hour"),
+        ("void", None) => (Transform::Void, "_null"),
+        ("bucket", Some(count)) => (Transform::Bucket(count), "_bucket"),
+        ("truncate", Some(width)) => (Transform::Truncate(width), "_trunc"),
+        _ => {
+            return Err(Error::config("it is not a partition transform")
+                .hint("write column, year(c), month(c), day(c), hour(c), bucket(c, 16) or truncate(c, 4)"));
+        }
+    };
+    Ok((transform, suffix, column))
+}
+
+/// Sorts rows into the partitions of one spec.
+pub struct Partitioner {
+    pub spec: PartitionSpecRef,
+    kinds: StructType,
+    functions: Vec<BoxedTransformFunction>,
+}
+
+/// The rows of one batch that share a partition.
+pub struct Group {
+    /// Equal for equal partitions.
+    pub key: Vec<u8>,
+    /// `None` if it is the whole batch.
+    pub rows: Option<UInt32Array>,
+    /// The partition's values, one row each.
+    values: Vec<ArrayRef>,
+}
+
+impl Partitioner {
+    pub fn new(spec: &PartitionSpecRef, schema: &Schema) -> Result<Self> {
+        let kinds = spec.partition_type(schema).or_invalid()?;
+        if let Some(field) =
+            kinds.fields().iter().find(|field| *field.field_type == Type::Primitive(PrimitiveType::Uuid))
+        {
+            return Err(Error::config(format!(
+                "the table is partitioned by the uuid `{}` itself, which is not supported",
+                field.name
+            ))
+            .hint("partition it by a bucket of that column"));
+        }
+        let functions = spec.fields().iter().map(|field| create_transform_function(&field.transform).or_invalid());
+        Ok(Self { spec: spec.clone(), kinds, functions: functions.collect::<Result<_>>()? })
+    }
+
+    /// `rows` must not be empty.
+    pub fn split(&self, rows: &RecordBatch) -> Result<Vec<Group>> {
+        if self.functions.is_empty() {
+            return Ok(vec![Group { key: Vec::new(), rows: None, values: Vec::new() }]);
+        }
+        let mut values = Vec::new();
+        for (field, function) in self.spec.fields().iter().zip(&self.functions) {
+            let source = column_with_id(rows.schema_ref().fields(), rows.columns(), field.source_id)?;
+            let source = source
+                .ok_or_else(|| Error::data(format!("the column of the partition field `{}` is gone", field.name)))?;
+            values.push(function.transform(source).or_invalid()?);
+        }
+        let converter =
+            RowConverter::new(values.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let at = |row: usize| values.iter().map(|column| column.slice(row, 1)).collect::<Vec<_>>();
+        // Most batches of a topic lie in one partition, which a comparison of neighbours shows cheaply.
+        if arrow::compute::partition(&values)?.len() == 1 {
+            return Ok(vec![Group {
+                key: converter.convert_columns(&at(0))?.row(0).data().to_vec(),
+                rows: None,
+                values: at(0),
+            }]);
+        }
+        let keys = converter.convert_columns(&values)?;
+        let mut groups = HashMap::<_, Vec<u32>>::new();
+        keys.iter().zip(0..).for_each(|(key, row)| groups.entry(key.data()).or_default().push(row));
+        let group = |(key, rows): (&[u8], Vec<u32>)| Group {
+            key: key.to_vec(),
+            values: at(rows[0] as usize),
+            rows: Some(rows.into()),
+        };
+        Ok(groups.into_iter().map(group).collect())
+    }
+
+    pub fn value(&self, group: &Group) -> Result<Struct> {
+        let literal = |(values, field): (&ArrayRef, &iceberg::spec::NestedFieldRef)| {
+            if values.is_null(0) {
+                Ok(None)
+            } else {
+                Ok(arrow_primitive_to_literal(values, &field.field_type).or_invalid()?.pop().flatten())
+            }
+        };
+        group.values.iter().zip(self.kinds.fields()).map(literal).collect()
+    }
+}
+
+fn column_with_id(fields: &Fields, columns: &[ArrayRef], id: i32) -> Result<Option<ArrayRef>> {
+    for (field, column) in fields.iter().zip(columns) {
+        if field_id(field) == Some(id) {
+            return Ok(Some(column.clone()));
+        }
+        if let Some(row) = column.as_struct_opt()
+            && let Some(member) = column_with_id(row.fields(), row.columns(), id)?
+        {
+            let nulls = NullBuffer::union(row.nulls(), member.nulls());
+            return Ok(Some(make_array(member.to_data().into_builder().nulls(nulls).build()?)));
+        }
+    }
+    Ok(None)
+}
+
+/// The folder of a partition's files, such as `sold_at_day=2026-06-12/`. Readers take values from manifests, so
+/// anything that could trouble a path or a URL is simply replaced.
+pub fn folder(spec: &PartitionSpec, schema: &Schema, partition: &Struct) -> Result<String> {
+    let plain = |text: &str| {
+        let letters = text
+            .chars()
+            .map(|letter| if letter.is_ascii_alphanumeric() || "-._".contains(letter) { letter } else { '_' });
+        letters.take(LONGEST_FOLDER_PART).collect::<String>()
+    };
+    let mut folder = String::new();
+    let kinds = spec.partition_type(schema).or_invalid()?;
+    for ((field, kind), value) in spec.fields().iter().zip(kinds.fields()).zip(partition.iter()) {
+        let text = match (field.transform, value) {
+            (_, None) => "null".to_owned(),
+            (Transform::Year, Some(Literal::Primitive(PrimitiveLiteral::Int(years)))) => (1970 + years).to_string(),
+            (Transform::Month, Some(Literal::Primitive(PrimitiveLiteral::Int(months)))) => {
+                format!("{}-{:02}", 1970 + months.div_euclid(12), months.rem_euclid(12) + 1)
+            }
+            (Transform::Hour, Some(Literal::Primitive(PrimitiveLiteral::Int(hours)))) => {
+                DateTime::from_timestamp(i64::from(*hours) * 3600, 0)
+                    .map(|time| time.format("%F-%H").to_string())
+                    .unwrap_or_default()
+            }
+            _ => array_value_to_string(&types::constant(value, types::arrow_field(kind)?.data_type(), 1)?, 0)
+                .unwrap_or_default(),
+        };
+        folder += &format!("{}={}/", plain(&field.name), plain(&text));
+    }
+    Ok(folder)
+}
