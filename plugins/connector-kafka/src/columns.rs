@@ -135,6 +135,10 @@ impl Mapping {
         self.metadata.iter().any(|(name, _)| name == column)
     }
 
+    pub fn column_of(&self, part: &Metadata) -> Option<&String> {
+        self.metadata.iter().find(|(_, other)| other == part).map(|(name, _)| name)
+    }
+
     /// The formats of the value and the key.
     pub fn formats(&self, options: &Options) -> Result<(Format, Format)> {
         if self.native {

@@ -5,6 +5,7 @@ mod commands;
 #[allow(unsafe_code)]
 mod librdkafka;
 mod properties;
+mod sink;
 mod source;
 mod topics;
 
@@ -13,6 +14,7 @@ use frazil_core::Plugin;
 fn plugin() -> Plugin {
     Plugin::new("connector-kafka", env!("CARGO_PKG_VERSION"))
         .source(source::spec(), source::KafkaSource::new)
+        .sink(sink::spec(), sink::KafkaSink::new)
         .command("embedded-broker", commands::embedded_broker)
 }
 

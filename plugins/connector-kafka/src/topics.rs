@@ -50,13 +50,10 @@ impl Selection {
         matches!(self, Self::Pattern { .. })
     }
 
-    /// A pattern leaves out Kafka's own topics, and those that hold sinks' positions.
     pub fn holds(&self, topic: &str) -> bool {
         match self {
             Self::Names(names) => names.iter().any(|name| name == topic),
-            Self::Pattern { whole, .. } => {
-                whole.is_match(topic) && !topic.starts_with("__") && !topic.starts_with("frazil-positions-")
-            }
+            Self::Pattern { whole, .. } => whole.is_match(topic) && !is_reserved(topic),
         }
     }
 
@@ -80,6 +77,11 @@ impl fmt::Display for Selection {
     }
 }
 
+/// Kafka's own topics, and those that hold sinks' positions. No pattern or placeholder reaches them.
+pub fn is_reserved(topic: &str) -> bool {
+    topic.starts_with("__") || topic.starts_with("frazil-positions-")
+}
+
 pub fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "._-".contains(character)
 }
@@ -89,9 +91,8 @@ pub fn check_name(name: &str) -> Result<(), String> {
     {
         return Ok(());
     }
-    Err(format!(
-        "{name:.260?} is not a topic's name, which has 1 to {MAX_NAME_LENGTH} letters, digits, `.`, `_` or `-`"
-    ))
+    let shown: String = name.chars().take(MAX_NAME_LENGTH + 1).collect();
+    Err(format!("{shown:?} is not a topic's name, which has 1 to {MAX_NAME_LENGTH} letters, digits, `.`, `_` or `-`"))
 }
 
 /// The error for a topic that does not exist.

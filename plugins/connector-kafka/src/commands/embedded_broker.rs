@@ -8,7 +8,7 @@ use rdkafka::mocking::MockCluster;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::librdkafka::{Deadline, Producer, Record, Sent};
+use crate::librdkafka::{Deadline, Producer, Record};
 
 const PRODUCE_LIMIT: Duration = Duration::from_secs(20);
 const MAX_PARTITIONS: i32 = 1000;
@@ -44,9 +44,7 @@ pub fn embedded_broker(request: Value) -> Result<Value> {
     for Message { key, value } in &request.messages {
         let (key, value) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));
         let record = Record { topic: &topic, partition: None, timestamp_ms: None, key, value, headers: &[] };
-        if producer.send(&record, &never)? == Sent::TooLarge {
-            return Err(Error::config("a message is too large for the embedded broker"));
-        }
+        producer.send(&record, &never)?;
     }
     producer.flush(&Deadline::after(PRODUCE_LIMIT, &never))?;
     Ok(json!({ "bootstrap.servers": servers }))

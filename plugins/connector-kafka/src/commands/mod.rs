@@ -14,6 +14,6 @@ fn properties(written: &Value) -> Result<Properties> {
     Access::from_options(&options)?.load()
 }
 
-fn plain_properties(servers: &str) -> Result<Properties> {
+pub fn plain_properties(servers: &str) -> Result<Properties> {
     properties(&json!({ "bootstrap.servers": servers }))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{ptr, thread};
 
@@ -47,12 +48,15 @@ impl Client {
     ) -> Result<BTreeMap<String, TopicState>> {
         let names = names.iter().map(|name| c_string(name.as_ref())).collect::<Result<Vec<_>>>()?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        let (broker, mut reason) = (self.informant(deadline)?, [0 as c_char; 256]);
         // SAFETY: the names are copied into the collection, and that into the request.
         let answer = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, deadline, |options, queue| unsafe {
             let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            sys::rd_kafka_AdminOptions_set_broker(options, broker, reason.as_mut_ptr(), reason.len());
             sys::rd_kafka_DescribeTopics(self.as_ptr(), topics, options, queue);
             sys::rd_kafka_TopicCollection_destroy(topics);
-        })?;
+        });
+        let answer = answer.inspect_err(|_| _ = self.unanswered.fetch_add(1, Ordering::Relaxed))?;
         let mut found = BTreeMap::new();
         // SAFETY: the answer is this request's result, and owns everything that is read here.
         unsafe {
@@ -81,16 +85,26 @@ impl Client {
 
     /// The name of every topic that this client may see.
     pub fn topic_names(&self, deadline: &Deadline) -> Result<Vec<String>> {
+        self.metadata(None, deadline)
+    }
+
+    /// Has a producer ask for a topic, which makes a broker create it if it does that on demand.
+    pub fn request_topic(&self, topic: &str, deadline: &Deadline) -> Result<()> {
+        self.metadata(Some(topic.to_owned()), deadline).map(drop)
+    }
+
+    fn metadata(&self, topic: Option<String>, deadline: &Deadline) -> Result<Vec<String>> {
         // The call cannot be interrupted, so another thread makes it.
         let (shared, limit, (reply, answer)) = (self.shared.clone(), deadline.left(), crossbeam_channel::bounded(1));
         let ask = move || {
-            let names = shared.native.fetch_metadata(None, limit);
+            let names = shared.native.fetch_metadata(topic.as_deref(), limit);
             let names = names.map(|all| all.topics().iter().map(|topic| topic.name().to_owned()).collect());
             drop(shared);
             reply.send(names)
         };
         thread::Builder::new().name("kafka-topics".into()).spawn(ask).map_err(Error::other)?;
-        self.wait(deadline, |wait| answer.recv_timeout(wait).ok())?.map_err(|_| self.unreachable())
+        let names = self.wait(deadline, |wait| answer.recv_timeout(wait).ok())?;
+        names.map_err(|_| self.check_welcome().err().unwrap_or_else(|| self.unreachable()))
     }
 
     /// The cluster's id, once any request has been answered.
@@ -232,6 +246,51 @@ impl Client {
             })
         };
         fault.filter(|fault| fault.code != Code::TopicAlreadyExists).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// One broker's value of a setting.
+    pub fn broker_setting(&self, setting: &str, deadline: &Deadline) -> Result<String> {
+        let broker = c_string(&self.informant(deadline)?.to_string())?;
+        let kind = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_BROKER;
+        // SAFETY: the name and the resource are copied by the calls that take them; the answer is this request's
+        // result, and owns everything that is read here.
+        let value = unsafe {
+            let wanted = Owned::new(
+                sys::rd_kafka_ConfigResource_new(kind, broker.as_ptr()),
+                sys::rd_kafka_ConfigResource_destroy,
+            );
+            let wanted = wanted.ok_or_else(|| refused("a request"))?;
+            let answer = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, deadline, |options, queue| {
+                sys::rd_kafka_DescribeConfigs(self.as_ptr(), &mut wanted.as_ptr(), 1, options, queue);
+            })?;
+            let resources = array(|count| sys::rd_kafka_DescribeConfigs_result_resources(answer.as_ptr(), count));
+            let mut entries = resources
+                .iter()
+                .flat_map(|&resource| array(|count| sys::rd_kafka_ConfigResource_configs(resource, count)));
+            let entry = entries.find(|&&entry| text(sys::rd_kafka_ConfigEntry_name(entry)) == setting);
+            entry.map(|&entry| text(sys::rd_kafka_ConfigEntry_value(entry)))
+        };
+        value.ok_or_else(|| Error::config(format!("the broker does not show `{setting}`")))
+    }
+
+    /// The broker to ask: always the same, until it fails to answer. librdkafka would wait for the controller, which
+    /// may be down, and which the mock broker lacks.
+    fn informant(&self, deadline: &Deadline) -> Result<i32> {
+        // SAFETY: the client is live; the array has `count` ids and is ours to free.
+        let known = || unsafe {
+            let mut count = 0;
+            let ids = sys::rd_kafka_brokers_learned_ids(self.as_ptr(), &mut count);
+            let chosen = slice(ids, count)
+                .and_then(|ids| ids.get(self.unanswered.load(Ordering::Relaxed).checked_rem(count)?).copied());
+            sys::rd_kafka_mem_free(self.as_ptr(), ids.cast());
+            chosen
+        };
+        self.wait(deadline, |wait| {
+            known().or_else(|| {
+                thread::sleep(wait.min(Duration::from_millis(2)));
+                None
+            })
+        })
     }
 
     /// Has `send` make one request with these options and this queue, and returns its successful result.

@@ -1,7 +1,7 @@
 //! A client, and the thread that serves its logs, errors, delivery failures and token requests.
 
 use std::ffi::{CString, c_char};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{ptr, thread};
@@ -24,6 +24,8 @@ pub struct Client {
     // Dropped first, so that the pump holds the last reference and the client is destroyed on its thread.
     pub(super) shared: Arc<Shared>,
     _closed: Closed,
+    /// How many questions about topics went unanswered.
+    pub(super) unanswered: AtomicUsize,
 }
 
 pub(super) struct Shared {
@@ -87,7 +89,7 @@ impl Client {
             drop((pumped, done));
         };
         thread::Builder::new().name("kafka-events".into()).spawn(pump).map_err(Error::other)?;
-        Ok(Self { shared, _closed: Closed(closed) })
+        Ok(Self { shared, _closed: Closed(closed), unanswered: AtomicUsize::new(0) })
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {

@@ -7,6 +7,7 @@ mod admin;
 mod client;
 mod fetch;
 mod produce;
+mod range;
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::NonNull;
@@ -16,7 +17,8 @@ pub use admin::{OffsetQuery, TopicPartition, TopicState};
 pub use client::Client;
 pub use fetch::{Fetcher, Message, Messages, Notice};
 use frazil_core::{Cancel, Error, Result};
-pub use produce::{Producer, Record, Sent};
+pub use produce::{Header, Producer, Record};
+pub use range::read_range;
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 

@@ -11,6 +11,8 @@ use super::{Client, Code, Deadline, Fault, Owned, millis, sys, text};
 use crate::properties::Properties;
 
 const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(2);
+const BATCH_OVERHEAD: usize = 100;
+const HEADER_OVERHEAD: usize = 10;
 
 /// A client that writes. Dropping it discards what it has not sent.
 pub struct Producer {
@@ -26,15 +28,19 @@ pub struct Record<'a> {
     pub timestamp_ms: Option<i64>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    pub headers: &'a [(&'a [u8], Option<&'a [u8]>)],
+    pub headers: &'a [Header<'a>],
 }
 
-/// What became of a [`Record`].
-#[derive(PartialEq, Eq)]
-pub enum Sent {
-    Queued,
-    /// It exceeds `message.max.bytes`.
-    TooLarge,
+/// A name and a value.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl Record<'_> {
+    /// At least what it takes in a batch of its own.
+    pub fn size(&self) -> usize {
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let headers = self.headers.iter().map(|(name, value)| name.len() + length(*value) + HEADER_OVERHEAD);
+        length(self.key) + length(self.value) + headers.sum::<usize>() + BATCH_OVERHEAD
+    }
 }
 
 impl Producer {
@@ -47,11 +53,10 @@ impl Producer {
     }
 
     /// Copies a record into the queue, waiting while that is full.
-    pub fn send(&self, record: &Record<'_>, cancel: &Cancel) -> Result<Sent> {
+    pub fn send(&self, record: &Record<'_>, cancel: &Cancel) -> Result<()> {
         loop {
             match self.enqueue(record) {
-                None => return Ok(Sent::Queued),
-                Some(Fault { code: Code::MessageSizeTooLarge, .. }) => return Ok(Sent::TooLarge),
+                None => return Ok(()),
                 Some(Fault { code: Code::QueueFull, .. }) => {
                     self.check_deliveries()?;
                     cancel.sleep(QUEUE_FULL_PAUSE)?;

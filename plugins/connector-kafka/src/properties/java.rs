@@ -10,10 +10,11 @@ use rdkafka::types::RDKafkaConfRes;
 use super::{Entries, jaas};
 
 /// Java's names and librdkafka's aliases, each with the one name that is used from here on.
-const RENAMED: [(&str, &str); 18] = [
+const RENAMED: [(&str, &str); 19] = [
     ("buffer.memory", "queue.buffering.max.kbytes"),
     ("compression.codec", "compression.type"),
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
     ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
     ("max.request.size", "message.max.bytes"),
     ("message.timeout.ms", "delivery.timeout.ms"),

@@ -58,6 +58,10 @@ impl Access {
         Ok(access)
     }
 
+    pub fn servers(&self) -> &str {
+        &self.servers
+    }
+
     /// Reads the files and variables that the properties name, and warns of those that have no effect.
     pub fn load(&self) -> Result<Properties> {
         let from_file = self.file.as_deref().map(file::read).transpose().map_err(|error| error.option(FILE_OPTION))?;

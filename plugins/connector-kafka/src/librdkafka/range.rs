@@ -1,0 +1,55 @@
+//! Reading a few records once.
+
+use std::ops::Range;
+
+use frazil_core::{Error, Result};
+
+use super::{Deadline, Fetcher, Message, Notice, SLICE, TopicPartition};
+use crate::properties::Properties;
+
+const STEP: usize = 256;
+
+/// Shows `visit` every record in these ranges of offsets, in each partition's order.
+pub fn read_range(
+    properties: &Properties,
+    ranges: &[(TopicPartition, Range<i64>)],
+    deadline: &Deadline,
+    mut visit: impl FnMut(&Message),
+) -> Result<()> {
+    let mut left: Vec<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
+    if left.is_empty() {
+        return Ok(());
+    }
+    let fetcher = Fetcher::start(
+        properties,
+        &left.iter().map(|(place, range)| (place.clone(), range.start)).collect::<Vec<_>>(),
+    )?;
+    let (mut unused, mut failure, mut at_open_transaction) = (fetcher.messages(), None, false);
+    let read = fetcher.client().wait(deadline, |wait| {
+        fetcher.fetch(&mut unused, STEP, wait.min(SLICE / 10), |index, message| {
+            match (index.map(|index| &mut left[index].1), message.notice()) {
+                (_, Some(Notice::Failed(fault))) => failure = Some(fault),
+                (Some(range), Some(Notice::End(offset))) => {
+                    (range.start, at_open_transaction) = (offset, offset < range.end)
+                }
+                (Some(range), None) => {
+                    if range.contains(&message.offset()) {
+                        visit(message);
+                    }
+                    range.start = message.offset() + 1;
+                }
+                (None, _) => {}
+            }
+            false
+        });
+        (failure.is_some() || left.iter().all(|(_, range)| range.is_empty())).then_some(())
+    });
+    match (failure, read) {
+        (Some(fault), _) => Err(fault.into()),
+        (None, Err(error)) if error.is_retryable() && at_open_transaction => {
+            Err(Error::unavailable("another producer's open transaction holds back the records")
+                .hint("it ends when that producer starts again, or after its `transaction.timeout.ms`"))
+        }
+        (None, read) => read,
+    }
+}

@@ -1,0 +1,180 @@
+//! The Kafka sink. One instance, with one producer, takes every table.
+
+mod buffer;
+mod destination;
+mod messages;
+mod options;
+mod output;
+#[cfg(test)]
+mod tests;
+mod transactions;
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{UInt32Array, new_empty_array};
+use buffer::Buffer;
+use frazil_core::{
+    Batch, Cancel, Checkpoint, Commit, Error, Options, Result, Sink, SinkContext, SinkInfo, Stored, TableName, Written,
+};
+use messages::Encoders;
+use options::Settings;
+pub use options::spec;
+use output::Output;
+
+use crate::librdkafka::Deadline;
+
+/// Long enough for `delivery.timeout.ms` to end the wait first.
+const FLUSH_LIMIT: Duration = Duration::from_secs(24 * 3600);
+const MAX_ENCODERS: usize = 1000;
+
+pub struct KafkaSink {
+    settings: Settings,
+    cancel: Cancel,
+    output: Option<Output>,
+    encoders: HashMap<(TableName, String), Encoders>,
+    buffer: Buffer,
+}
+
+fn connected(output: &mut Option<Output>) -> Result<&mut Output> {
+    output.as_mut().ok_or_else(|| Error::other("the Kafka sink was used before it was connected"))
+}
+
+impl KafkaSink {
+    pub fn new(options: &Options, context: &SinkContext) -> Result<Self> {
+        let settings = Settings::new(options, &context.identity)?;
+        for table in &context.tables {
+            let columns = table.schema.fields().iter().map(|field| new_empty_array(field.data_type())).collect();
+            let no_rows = Batch::new(Arc::new(table.clone()), columns)?;
+            settings.destination.route(&no_rows, &mut Vec::new())?;
+            Encoders::default().encode(&settings, &settings.destination.written(), &no_rows)?;
+        }
+        Ok(Self {
+            settings,
+            cancel: context.job.cancel.clone(),
+            output: None,
+            encoders: HashMap::new(),
+            buffer: Buffer::default(),
+        })
+    }
+
+    fn write_to(&mut self, topic: &str, batch: &Batch, written: &mut Written) -> Result<()> {
+        let (settings, output) = (&self.settings, connected(&mut self.output)?);
+        let count = output.partitions(topic, 0)?;
+        check_partitions(settings, topic, count)?;
+        if self.encoders.len() >= MAX_ENCODERS {
+            self.encoders.clear();
+        }
+        let encoders = self.encoders.entry((batch.table().name.clone(), topic.to_owned())).or_default();
+        let (messages, kinds) = (encoders.encode(settings, topic, batch)?, batch.kinds().collect::<Vec<_>>());
+        let (name, mut headers) = (CString::new(topic).map_err(Error::config)?, Vec::new());
+        for row in 0..batch.len() {
+            if let Some((field, reason)) = messages.faults.get(&row) {
+                written.rejected.push(batch.reject(row, field.as_deref(), reason));
+                continue;
+            } else if messages.is_superseded(row, &kinds) {
+                continue;
+            }
+            let mut record = messages.record(row, &name, &mut headers);
+            record.partition =
+                settings.partition.or_else(|| assigned_partition(&settings.assigned_texts, record.value, count));
+            if let Some(wanted) = messages.partition(row) {
+                let count = output.partitions(topic, usize::try_from(wanted).map_or(0, |wanted| wanted + 1))?;
+                record.partition = i32::try_from(wanted).ok().filter(|wanted| (0..count as i32).contains(wanted));
+                if record.partition.is_none() {
+                    written.rejected.push(batch.reject(row, None, format!("topic {topic} has no partition {wanted}")));
+                    continue;
+                }
+            }
+            if record.size() > output.max_message_bytes {
+                let (size, most) = (record.size(), output.max_message_bytes);
+                let reason =
+                    format!("the message has {size} bytes, and `max.request.size` in `kafka.config` allows {most}");
+                written.rejected.push(batch.reject(row, None, reason));
+            } else if settings.buffer_rows == 0 {
+                output.producer.send(&record, &self.cancel)?;
+            } else {
+                self.buffer.hold(&record);
+                if self.buffer.is_due(settings.buffer_rows, settings.buffer_interval) {
+                    self.buffer.drain(|record| output.producer.send(record, &self.cancel))?;
+                }
+            }
+        }
+        output.producer.check_deliveries()
+    }
+}
+
+impl Sink for KafkaSink {
+    fn describe(&self) -> SinkInfo {
+        let mut info = SinkInfo::new(self.settings.destination.to_string());
+        info.address = self.settings.access.servers().to_owned();
+        if let Some(names) = &self.settings.transactions {
+            (info.address, info.stores_positions) = (format!("{} {}", info.address, names.id), true);
+        }
+        info
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.output.insert(Output::new(&self.settings, &self.cancel)?).probe(self.settings.destination.known_topics())
+    }
+
+    fn stored(&mut self) -> Result<Stored> {
+        let transactions = connected(&mut self.output)?.transactions.as_ref();
+        transactions.map_or_else(|| Ok(Stored::default()), |transactions| transactions.stored())
+    }
+
+    fn open(&mut self, _first_start: bool) -> Result<()> {
+        for topic in self.settings.destination.known_topics() {
+            check_partitions(&self.settings, topic, connected(&mut self.output)?.partitions(topic, 0)?)?;
+        }
+        // A job that cannot resume has not asked, but its transactions need the same start.
+        self.stored().map(drop)
+    }
+
+    fn write(&mut self, batch: Batch) -> Result<Written> {
+        let mut written = Written::default();
+        if let Some(transactions) = &connected(&mut self.output)?.transactions {
+            written.checkpoint_soon = transactions.begin()?;
+        }
+        for (topic, rows) in self.settings.destination.route(&batch, &mut written.rejected)? {
+            let own = if rows.len() == batch.len() { batch.clone() } else { batch.take(&UInt32Array::from(rows))? };
+            self.write_to(&topic, &own, &mut written)?;
+        }
+        Ok(written)
+    }
+
+    fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
+        let output = connected(&mut self.output)?;
+        self.buffer.drain(|record| output.producer.send(record, &self.cancel))?;
+        if let Some(transactions) = &output.transactions {
+            return transactions.prepare(&checkpoint.updates);
+        }
+        // Here and not in the commit: with more writes going on, the queue might never be empty.
+        output.producer.flush(&Deadline::after(FLUSH_LIMIT, &self.cancel))?;
+        Ok(Box::new(|| Ok(())))
+    }
+}
+
+fn check_partitions(settings: &Settings, topic: &str, count: usize) -> Result<()> {
+    let (option, needed) = match settings.partition {
+        Some(partition) => ("partition", partition as usize + 1),
+        None => ("assign_partitions", settings.assigned_texts.len() + 1),
+    };
+    match count >= needed {
+        true => Ok(()),
+        false => Err(Error::config(format!("`{option}` needs {needed} partitions, but topic {topic} has {count}"))
+            .option(option)),
+    }
+}
+
+/// The index of the first text that the value holds, or else one of the other partitions, by Java's string hash.
+fn assigned_partition(texts: &[String], value: Option<&[u8]>, count: usize) -> Option<i32> {
+    texts.first()?;
+    let value = String::from_utf8_lossy(value.unwrap_or_default());
+    let hash =
+        || value.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into())) & i32::MAX;
+    let listed = texts.iter().position(|text| value.contains(text));
+    Some(listed.unwrap_or_else(|| texts.len() + hash() as usize % (count - texts.len())) as i32)
+}

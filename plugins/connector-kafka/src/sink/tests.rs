@@ -1,0 +1,120 @@
+//! The sink against librdkafka's mock broker. Transactions need the real one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
+use frazil_core::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
+use frazil_core::{
+    Batch, Cancel, Checkpoint, Context, Options, Rejected, Result, RowKind, Sink, SinkContext, Table, TableName,
+};
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use serde_json::{Value, json};
+
+use super::{KafkaSink, assigned_partition, spec};
+use crate::commands::plain_properties;
+use crate::librdkafka::{Client, Deadline, OffsetQuery, read_range};
+
+fn batch(rows: &[(RowKind, i32, &str)]) -> Batch {
+    let ids: ArrayRef = Arc::new(rows.iter().map(|row| row.1).collect::<Int32Array>());
+    let names: ArrayRef = Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.2)));
+    let columns = RecordBatch::try_from_iter([("id", ids), ("name", names)]).unwrap();
+    let table = Arc::new(Table::new(TableName::new("people"), columns.schema()));
+    Batch::new(table, columns.columns().to_vec()).unwrap().with_kinds(rows.iter().map(|row| row.0)).unwrap()
+}
+
+fn write(servers: &str, mut options: Value, batch: Batch) -> Result<Vec<Rejected>> {
+    options["bootstrap.servers"] = servers.into();
+    let options = Options::resolve(&spec().options, options.as_object().unwrap())?;
+    let mut sink =
+        KafkaSink::new(&options, &SinkContext::new(Context::default(), "job", vec![Table::clone(batch.table())]))?;
+    sink.connect()?;
+    sink.open(true)?;
+    let written = sink.write(batch)?;
+    sink.prepare(Checkpoint::default())?.attempt().map(|()| written.rejected)
+}
+
+/// The messages of the topic `people` as `key value`, and the bad records.
+fn round_trip(options: Value, rows: &[(RowKind, i32, &str)]) -> (Vec<String>, Vec<Rejected>) {
+    let broker = MockCluster::new(1).unwrap();
+    broker.create_topic("people", 1, 1).unwrap();
+    let rejected = write(&broker.bootstrap_servers(), options, batch(rows)).unwrap();
+    let properties = plain_properties(&broker.bootstrap_servers()).unwrap().for_fetching("10");
+    let (place, deadline) = (("people".to_owned(), 0), Deadline::after(Duration::from_secs(30), &Cancel::default()));
+    let end = Client::consumer(&properties)
+        .unwrap()
+        .offsets(std::slice::from_ref(&place), OffsetQuery::Latest, &deadline)
+        .unwrap()[&place];
+    let (mut lines, text) =
+        (Vec::new(), |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"-")).into_owned());
+    read_range(&properties, &[(place, 0..end)], &deadline, |message| {
+        lines.push(format!("{} {}", text(message.key()), text(message.value())))
+    })
+    .unwrap();
+    (lines, rejected)
+}
+
+const CHANGES: [(RowKind, i32, &str); 6] = [
+    (Insert, 1, "a"),
+    (UpdateBefore, 1, "a"),
+    (UpdateAfter, 1, "b"),
+    (UpdateBefore, 1, "b"),
+    (UpdateAfter, 2, "b"),
+    (Delete, 3, "c"),
+];
+
+#[test]
+fn a_changelog_gets_a_tombstone_only_where_a_key_goes_away() {
+    let mut options =
+        json!({"topic": "${table_name}", "upsert": true, "key_fields": "id", "value_fields_include": "EXCEPT_KEY"});
+    let all = [
+        r#"{"id":1} {"name":"a"}"#,
+        r#"{"id":1} {"name":"b"}"#,
+        r#"{"id":1} -"#,
+        r#"{"id":2} {"name":"b"}"#,
+        r#"{"id":3} -"#,
+    ];
+    assert_eq!(round_trip(options.clone(), &CHANGES).0, all);
+    options["upsert_buffer_rows"] = 100.into();
+    assert_eq!(round_trip(options, &CHANGES).0, all[2..]);
+}
+
+#[test]
+fn a_plain_format_does_not_pass_a_delete_off_as_an_insert() {
+    let (lines, rejected) = round_trip(json!({"topic": "people"}), &CHANGES[4..]);
+    assert_eq!(lines, [r#"- {"id":2,"name":"b"}"#]);
+    assert!(rejected.len() == 1 && rejected[0].reason.contains("upsert = true"), "{rejected:?}");
+}
+
+#[test]
+fn a_row_that_is_too_large_or_names_no_topic_is_a_bad_record() {
+    let long = "x".repeat(2000);
+    let options = json!({"topic": "people", "kafka.config": {"max.request.size": 1000}});
+    let (lines, rejected) = round_trip(options, &[(Insert, 1, &long), (Insert, 2, "")]);
+    assert_eq!((lines.len(), rejected.len()), (1, 1));
+    let (lines, rejected) = round_trip(
+        json!({"topic": "${name}"}),
+        &[(Insert, 1, "a/b"), (Insert, 2, "people"), (Insert, 3, "__consumer_offsets")],
+    );
+    assert_eq!((lines.len(), rejected.len()), (1, 2));
+}
+
+#[test]
+fn a_failed_delivery_fails_the_checkpoint() {
+    let broker = MockCluster::new(1).unwrap();
+    broker.create_topic("people", 1, 1).unwrap();
+    broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+    let error = write(&broker.bootstrap_servers(), json!({"topic": "people"}), batch(&CHANGES[..1])).unwrap_err();
+    assert!(error.to_string().contains("topic people was not delivered"), "{error}");
+}
+
+#[test]
+fn unassigned_values_are_spread_by_javas_hash() {
+    let texts = ["shoe".to_owned(), "hat".to_owned()];
+    // "hello".hashCode() is 99162322.
+    assert_eq!(
+        [&b"a hat"[..], b"hello"].map(|value| assigned_partition(&texts, Some(value), 8)),
+        [Some(1), Some(2 + 99_162_322 % 6)]
+    );
+}

@@ -1,0 +1,162 @@
+//! Exactly once: each checkpoint is one transaction, which also holds the positions.
+//!
+//! The positions are one record in partition 0 of a compacted topic. Its key is the transactional id, and its value
+//! the [`Ledger`]. Only the newest producer with that id can commit, so the ledger is read once.
+
+use std::ffi::CString;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use frazil_core::{Cancel, Commit, Error, Ledger, LedgerUpdate, Result, ResultExt, Stored};
+
+use super::options::TransactionNames;
+use super::output::REQUEST_LIMIT;
+use crate::librdkafka::{Deadline, OffsetQuery, Producer, Record, read_range};
+use crate::properties::Properties;
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+const ABORT_LIMIT: Duration = Duration::from_secs(2);
+const WAIT_SLICE: Duration = Duration::from_millis(100);
+/// The newest positions are nearly always among this many last offsets.
+const TAIL: i64 = 256;
+/// The segment size is the least that some hosted clusters allow.
+const TOPIC_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
+
+pub struct Transactions {
+    producer: Arc<Producer>,
+    properties: Properties,
+    names: TransactionNames,
+    timeout: Duration,
+    cancel: Cancel,
+    state: Mutex<State>,
+    commit_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until the earlier producers are fenced.
+    stored: Option<Stored>,
+    open_since: Option<Instant>,
+    /// Whether the open transaction belongs to a [`Commit`]. It stays so if that is abandoned.
+    prepared: bool,
+}
+
+struct TransactionCommit {
+    transactions: Arc<Transactions>,
+    ledger: Ledger,
+}
+
+impl Transactions {
+    pub fn new(
+        producer: Arc<Producer>,
+        properties: Properties,
+        names: TransactionNames,
+        timeout: Duration,
+        cancel: Cancel,
+    ) -> Self {
+        Self { producer, properties, names, timeout, cancel, state: Mutex::default(), commit_ended: Condvar::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What is committed. The first call fences every earlier producer, which settles its last transaction.
+    pub fn stored(&self) -> Result<Stored> {
+        let mut state = self.state();
+        if let Some(stored) = &state.stored {
+            return Ok(stored.clone());
+        }
+        let deadline = Deadline::after(START_LIMIT, &self.cancel);
+        self.producer.init_transactions(&deadline).context(|| format!("transactional id {}", self.names.id))?;
+        let stored =
+            self.read(&deadline).context(|| format!("reading the positions in {}", self.names.positions_topic))?;
+        Ok(state.stored.insert(stored).clone())
+    }
+
+    fn read(&self, deadline: &Deadline) -> Result<Stored> {
+        let (client, topic, mut stored) = (self.producer.client(), &self.names.positions_topic, Stored::default());
+        if client.describe_topics(&[topic], deadline)?.is_empty() {
+            client.create_topic(topic, &TOPIC_SETTINGS, deadline).map_err(|error| {
+                error.hint("create it with `cleanup.policy=compact`, or name another topic in `positions_topic`")
+            })?;
+        }
+        let place = (topic.clone(), 0);
+        let offset = |query| {
+            Ok::<_, Error>(client.offsets(std::slice::from_ref(&place), query, deadline)?.into_values().sum::<i64>())
+        };
+        // The log's true end: ours may lie behind another job's open transaction, which is then waited for.
+        let (first, end) = (offset(OffsetQuery::Earliest)?, offset(OffsetQuery::Latest)?);
+        let properties = self.properties.for_fetching("10").with(&[("isolation.level", "read_committed")]);
+        let (tail, mut newest) = (first.max(end - TAIL), None);
+        for range in [tail..end, first..tail] {
+            if newest.is_none() {
+                read_range(&properties, &[(place.clone(), range)], deadline, |message| {
+                    if message.key() == Some(self.names.id.as_bytes()) {
+                        newest = Some(message.value().map(Vec::from));
+                    } else {
+                        stored.has_rows = true;
+                    }
+                })?;
+            }
+        }
+        match newest {
+            Some(Some(json)) => stored.ledger = Ledger::from_json(str::from_utf8(&json).map_err(Error::data)?)?,
+            None if first > 0 => {
+                stored.lost = Some(format!("records were deleted from {topic}, which must be compacted only"))
+            }
+            _ => {}
+        }
+        Ok(stored)
+    }
+
+    /// Makes sure that a transaction is open for more rows, and says whether it should end soon.
+    /// A producer has one transaction at a time, so this waits for the last commit.
+    pub fn begin(&self) -> Result<bool> {
+        let mut state = self.state();
+        while state.prepared {
+            self.cancel.check()?;
+            state = self.commit_ended.wait_timeout(state, WAIT_SLICE).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        if state.open_since.is_none() {
+            self.producer.begin_transaction()?;
+        }
+        Ok(state.open_since.get_or_insert_with(Instant::now).elapsed() > self.timeout / 2)
+    }
+
+    pub fn prepare(self: &Arc<Self>, updates: &[LedgerUpdate]) -> Result<Box<dyn Commit>> {
+        self.begin()?;
+        let ledger = self.stored()?.ledger.advanced(updates)?;
+        if !updates.is_empty() {
+            let (topic, json) = (CString::new(&*self.names.positions_topic).map_err(Error::config)?, ledger.to_json()?);
+            let (key, value) = (Some(self.names.id.as_bytes()), Some(json.as_bytes()));
+            let record = Record { topic: &topic, partition: Some(0), timestamp_ms: None, key, value, headers: &[] };
+            self.producer.send(&record, &self.cancel)?;
+        }
+        self.state().prepared = true;
+        Ok(Box::new(TransactionCommit { transactions: self.clone(), ledger }))
+    }
+}
+
+impl Commit for TransactionCommit {
+    fn attempt(&mut self) -> Result<()> {
+        let transactions = &self.transactions;
+        transactions.producer.commit_transaction(&Deadline::after(REQUEST_LIMIT, &transactions.cancel))?;
+        let mut stored = Stored::default();
+        stored.ledger = self.ledger.clone();
+        *transactions.state() = State { stored: Some(stored), ..State::default() };
+        transactions.commit_ended.notify_all();
+        Ok(())
+    }
+}
+
+impl Drop for Transactions {
+    fn drop(&mut self) {
+        // An open transaction would hold back every `read_committed` consumer until it timed out.
+        if self.state().open_since.is_some()
+            && let Err(error) = self.producer.abort_transaction(&Deadline::after(ABORT_LIMIT, &Cancel::default()))
+        {
+            log::debug!("the open transaction was not aborted: {error}");
+        }
+    }
+}
