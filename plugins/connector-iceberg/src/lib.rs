@@ -6,6 +6,7 @@
 
 mod catalog;
 mod errors;
+mod maintenance;
 mod options;
 mod read;
 mod runtime;
@@ -21,7 +22,7 @@ mod write;
 use frazil_core::Plugin;
 
 fn plugin() -> Plugin {
-    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).sink(sink::spec(), sink::IcebergSink::new)
+    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).source(source::spec(), source::IcebergSource::new).sink(sink::spec(), sink::IcebergSink::new)
 }
 
 frazil_core::export_plugin!(plugin);

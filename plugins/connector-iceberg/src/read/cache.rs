@@ -12,8 +12,11 @@ pub struct Cache<K, V> {
     state: Mutex<State<K, V>>,
 }
 
+/// A value, once it has been made, and its size.
+type Slot<V> = (Arc<Mutex<Option<V>>>, usize);
+
 struct State<K, V> {
-    slots: HashMap<K, (Arc<Mutex<Option<V>>>, usize)>,
+    slots: HashMap<K, Slot<V>>,
     oldest_first: VecDeque<K>,
     bytes: usize,
 }

@@ -45,6 +45,13 @@ impl Digester {
     }
 }
 
+impl Digest {
+    /// Which of `shares` equal shares of all rows this one is in.
+    pub fn share(self, shares: u64) -> u64 {
+        self.1 % shares
+    }
+}
+
 impl std::hash::Hash for Digest {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.0);

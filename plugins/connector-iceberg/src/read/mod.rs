@@ -13,6 +13,8 @@ mod project;
 pub mod prune;
 mod reader;
 
-pub use plan::{DeleteIndex, Task, plan};
-pub use project::{field_by_id, standalone};
-pub use reader::{Opened, Reader, RowIter, Rows};
+pub use equality::{Digest, Digester};
+pub use formats::children;
+pub use plan::{DeleteIndex, Task, is_equality, plan};
+pub use project::standalone;
+pub use reader::{Opened, Reader, Rows};

@@ -97,11 +97,16 @@ pub struct Opened {
 }
 
 impl Opened {
-    /// The first position from `position` on at which it is cheap to start reading.
-    pub fn boundary(&self, position: u64) -> u64 {
-        let mut groups = self.file.format.groups().iter();
-        let around = groups.find(|group| group.rows.start < position && position < group.rows.end);
-        around.filter(|group| !group.divisible).map_or(position, |group| group.rows.end)
+    /// The first position from `position` on at which it is cheap to start a part of about `part_rows` rows.
+    pub fn boundary(&self, position: u64, part_rows: u64) -> u64 {
+        let groups = self.file.format.groups();
+        let Some(group) = groups.get(groups.partition_point(|group| group.rows.end <= position)) else {
+            return position;
+        };
+        let rows = group.rows.end - group.rows.start;
+        let parts = if group.divisible { (rows + part_rows / 2) / part_rows } else { 1 };
+        let step = rows.div_ceil(parts.max(1));
+        group.rows.end.min(group.rows.start + (position - group.rows.start).next_multiple_of(step))
     }
 
     /// The live rows whose positions are in `range`.

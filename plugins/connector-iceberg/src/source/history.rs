@@ -1,0 +1,198 @@
+//! Which snapshots a job reads.
+
+use frazil_core::{Error, ErrorKind, Result};
+use iceberg::spec::{MAIN_BRANCH, SchemaRef, SnapshotRef, TableMetadata};
+
+use super::cursor::{Cursor, Place, Step};
+use super::options::{By, Extent, Mark, Strategy, Wanted};
+use crate::errors::OrInvalid;
+use crate::table::{ancestors, now_ms};
+
+/// One version of a table, as one job sees it.
+#[derive(Clone, Copy)]
+pub struct History<'a> {
+    pub metadata: &'a TableMetadata,
+    pub wanted: &'a Wanted,
+}
+
+/// A snapshot that is still to be read, and from where.
+pub type Pending<'a> = (&'a SnapshotRef, Step, Place);
+
+pub fn lost(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Lost, cause).hint(
+        "`frazil run --reset` starts again from `stream_scan_strategy`; with TABLE_SCAN_THEN_INCREMENTAL it reads \
+         every row that the table has now",
+    )
+}
+
+impl<'a> History<'a> {
+    /// The last snapshot to read, as things stand.
+    pub fn last(self) -> Result<Option<&'a SnapshotRef>> {
+        match &self.wanted.extent {
+            Extent::State { at: Some(mark) }
+            | Extent::Range { end: Some(mark), .. }
+            | Extent::Stream { end: Some(mark), .. } => self.marked(mark).map(Some),
+            _ => self.head(),
+        }
+    }
+
+    /// Time travel shows the columns of its day. A branch has the table's.
+    pub fn schema(self) -> Result<SchemaRef> {
+        match &self.wanted.extent {
+            Extent::State { at: Some(mark) } => self.marked(mark)?.schema(self.metadata).or_invalid(),
+            _ => Ok(self.metadata.current_schema().clone()),
+        }
+    }
+
+    /// Where a first run begins.
+    pub fn start(self) -> Result<Cursor> {
+        let last = self.last()?;
+        let line = || ancestors(self.metadata, last);
+        let in_line = |mark: &Mark| {
+            let id = self.marked(mark)?.snapshot_id();
+            line().find(|snapshot| snapshot.snapshot_id() == id).ok_or_else(|| {
+                Error::config(format!("snapshot {id} is not among those that lead to the last one to be read"))
+                    .option(mark.option)
+            })
+        };
+        let since = |mark: &Mark, time: i64| match line().find(|snapshot| snapshot.timestamp_ms() < time) {
+            None if line().last().is_some_and(|oldest| oldest.parent_snapshot_id().is_some()) => {
+                Err(Error::new(ErrorKind::Lost, "snapshots from that time on may have expired").option(mark.option))
+            }
+            _ if time > now_ms().saturating_add(1) => Err(Error::config("that time is in the future")
+                .option(mark.option)
+                .hint("the time is in milliseconds since 1970")),
+            before => Ok(Cursor::after(before.map(|snapshot| &**snapshot))),
+        };
+        Ok(match &self.wanted.extent {
+            Extent::State { .. } | Extent::Stream { strategy: Strategy::TableScanThenIncremental, .. } => {
+                Cursor::before(Step::Scan, last.map(|snapshot| &**snapshot))
+            }
+            Extent::Range { after: Some(mark @ Mark { by: By::Time(time), .. }), .. } => {
+                since(mark, time.saturating_add(1))?
+            }
+            // The snapshot itself is not read, so it may have expired.
+            Extent::Range { after: Some(Mark { by: By::Id(id), .. }), .. }
+                if line().any(|snapshot| snapshot.parent_snapshot_id() == Some(*id)) =>
+            {
+                Cursor::At { step: Step::Done, snapshot: *id, sequence: 0, place: Place::default() }
+            }
+            Extent::Range { after: Some(mark), .. } => Cursor::after(Some(in_line(mark)?)),
+            Extent::Range { after: None, .. } | Extent::Stream { strategy: Strategy::FromEarliestSnapshot, .. } => {
+                self.including(line().last())
+            }
+            Extent::Stream { start: Some(mark @ Mark { by: By::Time(time), .. }), .. } => {
+                match line().take_while(|snapshot| snapshot.timestamp_ms() >= *time).last() {
+                    Some(first) if first.timestamp_ms() == *time => self.including(Some(first)),
+                    _ => since(mark, *time)?,
+                }
+            }
+            Extent::Stream { start: Some(mark), .. } => self.including(Some(in_line(mark)?)),
+            Extent::Stream { strategy: Strategy::FromLatestSnapshotExclusive, .. } => {
+                Cursor::after(last.map(|snapshot| &**snapshot))
+            }
+            Extent::Stream { .. } => self.including(last),
+        })
+    }
+
+    /// What lies between `cursor` and the last snapshot, oldest first.
+    pub fn pending(self, cursor: Cursor) -> Result<Vec<Pending<'a>>> {
+        let mut pending: Vec<Pending<'a>> = Vec::new();
+        let reached = match cursor {
+            Cursor::At { step, snapshot, place, .. } => Some((snapshot, step, place)),
+            Cursor::Empty => None,
+        };
+        let mut is_joined = false;
+        for snapshot in ancestors(self.metadata, self.last()?) {
+            if let Some((_, step, place)) = reached.filter(|(id, ..)| *id == snapshot.snapshot_id()) {
+                pending.extend((step != Step::Done).then_some((snapshot, step, place)));
+                is_joined = true;
+                break;
+            }
+            let step =
+                if snapshot.parent_snapshot_id().is_none() && reached.is_none() { Step::Scan } else { Step::Changes };
+            pending.push((snapshot, step, Place::default()));
+        }
+        if !is_joined {
+            self.check_no_gap(cursor, pending.last().map(|(oldest, ..)| *oldest))?;
+        }
+        pending.reverse();
+        Ok(pending)
+    }
+
+    /// Whether anything but inserts is to be expected.
+    pub fn has_changes(self) -> Result<bool> {
+        use iceberg::spec::Operation::{Delete, Overwrite};
+        let takes_rows = |snapshot: &SnapshotRef| matches!(snapshot.summary().operation, Overwrite | Delete);
+        Ok(match self.wanted.extent {
+            Extent::State { .. } => false,
+            Extent::Range { .. } => self.pending(self.start()?)?.iter().any(|(snapshot, ..)| takes_rows(snapshot)),
+            Extent::Stream { .. } => {
+                self.metadata.current_schema().identifier_field_ids().len() > 0
+                    || ancestors(self.metadata, self.last()?).any(takes_rows)
+            }
+        })
+    }
+
+    /// Fails unless `oldest` comes straight after a cursor whose own snapshot is not in the history.
+    fn check_no_gap(self, cursor: Cursor, oldest: Option<&SnapshotRef>) -> Result<()> {
+        let parent = oldest.and_then(|oldest| oldest.parent_snapshot_id());
+        let unread = |id| lost(format!("snapshot {id} expired before it was read"));
+        let Cursor::At { step, snapshot, sequence, .. } = cursor else { return parent.map(unread).map_or(Ok(()), Err) };
+        let is_kept = self.metadata.snapshot_by_id(snapshot).is_some();
+        // PyIceberg blanks a parent's id when it expires the parent.
+        let is_next = !is_kept && parent.is_none() && oldest.is_some_and(|next| next.sequence_number() == sequence + 1);
+        match parent {
+            _ if step == Step::Done && (parent == Some(snapshot) || is_next) => Ok(()),
+            _ if step != Step::Done && !is_kept => Err(unread(snapshot)),
+            Some(parent) if oldest.is_some_and(|oldest| oldest.sequence_number() >= sequence) => Err(unread(parent)),
+            None if !is_kept && oldest.is_some_and(|oldest| oldest.sequence_number() > sequence) => {
+                Err(lost(format!("the snapshots after {snapshot} expired before they were read")))
+            }
+            _ => Err(lost(format!(
+                "the table was rolled back or replaced: snapshot {snapshot}, which the job has reached, is no longer in \
+                 its history"
+            ))),
+        }
+    }
+
+    /// The rows that a snapshot took away are gone with its parent, and a job that starts here never saw them.
+    fn including(self, snapshot: Option<&SnapshotRef>) -> Cursor {
+        let parent = snapshot.and_then(|snapshot| self.metadata.snapshot_by_id(snapshot.parent_snapshot_id()?));
+        Cursor::before(if parent.is_some() { Step::Changes } else { Step::Added }, snapshot.map(|snapshot| &**snapshot))
+    }
+
+    fn head(self) -> Result<Option<&'a SnapshotRef>> {
+        match self.wanted.branch.as_str() {
+            MAIN_BRANCH => Ok(self.metadata.current_snapshot()),
+            branch => self.named(branch, "branch").map(Some),
+        }
+    }
+
+    fn named(self, name: &str, option: &str) -> Result<&'a SnapshotRef> {
+        let missing = || Error::config(format!("the table has no branch or tag `{name}`")).option(option);
+        self.metadata.snapshot_for_ref(name).ok_or_else(missing)
+    }
+
+    fn marked(self, mark: &Mark) -> Result<&'a SnapshotRef> {
+        let missing = |what: String| {
+            let hint = "it may have expired; a table name that ends in `$snapshots` lists those that are left";
+            Error::config(format!("the table has no snapshot {what}")).option(mark.option).hint(hint)
+        };
+        match mark.by {
+            By::Tag(ref name) => self.named(name, mark.option),
+            By::Id(id) => self.metadata.snapshot_by_id(id).ok_or_else(|| missing(id.to_string())),
+            By::Time(time) => {
+                // The log also knows of rollbacks, but only on `main`.
+                let found = if self.wanted.branch == MAIN_BRANCH {
+                    let entry = self.metadata.history().iter().rfind(|entry| entry.timestamp_ms <= time);
+                    entry.and_then(|entry| self.metadata.snapshot_by_id(entry.snapshot_id))
+                } else {
+                    ancestors(self.metadata, self.head()?).find(|snapshot| snapshot.timestamp_ms() <= time)
+                };
+                let shown = chrono::DateTime::from_timestamp_millis(time).map_or(time.to_string(), |at| at.to_string());
+                found.ok_or_else(|| missing(format!("as old as {shown}")))
+            }
+        }
+    }
+}

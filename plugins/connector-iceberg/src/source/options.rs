@@ -1,0 +1,249 @@
+//! The source's options.
+
+use frazil_core::options::OptionKind;
+use frazil_core::{Error, Mode, OptionSpec, Options, Result};
+use iceberg::spec::MAIN_BRANCH;
+use serde::Deserialize;
+
+use super::query::Query;
+use crate::options::{CATALOG_CONFIG, shared_specs};
+
+pub const SCAN_INTERVAL: &str = "increment.scan-interval";
+pub const STRATEGY: &str = "stream_scan_strategy";
+
+const STRATEGIES: [&str; 6] = [
+    "TABLE_SCAN_THEN_INCREMENTAL",
+    "FROM_LATEST_SNAPSHOT",
+    "FROM_LATEST_SNAPSHOT_EXCLUSIVE",
+    "FROM_EARLIEST_SNAPSHOT",
+    "FROM_SNAPSHOT_ID",
+    "FROM_SNAPSHOT_TIMESTAMP",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Strategy {
+    TableScanThenIncremental,
+    FromLatestSnapshot,
+    FromLatestSnapshotExclusive,
+    FromEarliestSnapshot,
+    FromSnapshotId,
+    FromSnapshotTimestamp,
+}
+
+pub fn specs() -> Vec<OptionSpec> {
+    let mut specs = shared_specs();
+    // `location` needs no catalog.
+    specs.iter_mut().filter(|spec| spec.name == CATALOG_CONFIG).for_each(|spec| spec.required = false);
+    let split_tuning = ["splitSize", "splitLookback", "splitOpenFileCost"].map(OptionSpec::jvm_only);
+    let entry = table_specs().into_iter().chain(split_tuning).collect();
+    specs.extend(table_specs());
+    specs.extend([
+        OptionSpec::new(
+            "table_list",
+            OptionKind::Blocks { options: entry },
+            "Several tables, each with its own query and snapshot options.",
+        ),
+        OptionSpec::new("schema", OptionKind::Schema, "The columns to read, in order, and the types to read them as."),
+        OptionSpec::integer(SCAN_INTERVAL, 1..=86_400_000, "Milliseconds between a stream's looks for new snapshots.")
+            .default(2000),
+    ]);
+    specs
+}
+
+fn table_specs() -> Vec<OptionSpec> {
+    let number = |name, alias, description| OptionSpec::integer(name, i64::MIN..=i64::MAX, description).alias(alias);
+    vec![
+        OptionSpec::text(
+            "table",
+            "The table, or `namespace.table`. With `$snapshots` or `$files` after it, that metadata table.",
+        ),
+        OptionSpec::text("location", "A table's folder or one of its `metadata.json` files, to read with no catalog."),
+        OptionSpec::text("query", "`select COLUMNS from t where CONDITION`: the columns and rows to read."),
+        OptionSpec::text("branch", "The branch to read, if not `main`."),
+        OptionSpec::text("tag", "Batch: read the table as of this tag."),
+        number("use_snapshot_id", "useSnapshotId", "Batch: read the table as of this snapshot."),
+        number(
+            "use_snapshot_timestamp",
+            "useSnapshotTimestamp",
+            "Batch: read the table as it was at this time, in milliseconds since 1970.",
+        ),
+        number(
+            "start_snapshot_id",
+            "startSnapshotId",
+            "Read changes: a batch job those after this snapshot, a stream this snapshot's too.",
+        ),
+        number(
+            "start_snapshot_timestamp",
+            "startSnapshotTimestamp",
+            "Read changes: a batch job those made after this time, a stream those made at it too. In milliseconds \
+             since 1970.",
+        ),
+        OptionSpec::text("start_tag", "As `start_snapshot_id`, by tag."),
+        number("end_snapshot_id", "endSnapshotId", "Read changes up to and including this snapshot's, then finish."),
+        OptionSpec::text("end_tag", "As `end_snapshot_id`, by tag."),
+        OptionSpec::choice(
+            STRATEGY,
+            &STRATEGIES,
+            "Where a stream first starts. The default is `FROM_LATEST_SNAPSHOT`, unless a `start_` option is given.",
+        )
+        .alias("streamScanStrategy"),
+    ]
+}
+
+/// A way to name a snapshot, and the option that it was written in.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub option: &'static str,
+    pub by: By,
+}
+
+#[derive(Clone, Debug)]
+pub enum By {
+    Id(i64),
+    Tag(String),
+    Time(i64),
+}
+
+/// Which rows of a table's history are wanted.
+#[derive(Clone, Debug)]
+pub enum Extent {
+    State { at: Option<Mark> },
+    Range { after: Option<Mark>, end: Option<Mark> },
+    Stream { strategy: Strategy, start: Option<Mark>, end: Option<Mark> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetadataTable {
+    Snapshots,
+    Files,
+}
+
+#[derive(Clone, Debug)]
+pub enum Address {
+    Name(String),
+    Location(String),
+}
+
+/// What the job wants of one table.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub address: Address,
+    pub metadata_table: Option<MetadataTable>,
+    pub query: Query,
+    pub branch: String,
+    pub extent: Extent,
+}
+
+pub fn tables(options: &Options, mode: Mode) -> Result<Vec<Wanted>> {
+    let Some(entries) = options.optional::<Vec<Options>>("table_list")? else {
+        return Ok(vec![Wanted::new(options, mode)?]);
+    };
+    if let Some(outer) = table_specs().into_iter().find(|spec| options.is_given(&spec.name)) {
+        let error = Error::config(format!("`{}` cannot be used beside `table_list`", outer.name));
+        return Err(error.option(outer.name).hint("write it in each entry of the list that it concerns"));
+    }
+    if entries.is_empty() {
+        return Err(Error::config("`table_list` is empty").option("table_list"));
+    }
+    entries.iter().map(|entry| Wanted::new(entry, mode)).collect()
+}
+
+impl Wanted {
+    fn new(options: &Options, mode: Mode) -> Result<Self> {
+        let (text, address): (String, fn(String) -> Address) =
+            match (options.optional("table")?, options.optional("location")?) {
+                (Some(name), None) => (name, Address::Name),
+                (None, Some(location)) => (location, Address::Location),
+                (None, None) => return Err(Error::config("one of `table`, `table_list` and `location` is required")),
+                _ => return Err(Error::config("`table` and `location` exclude each other").option("location")),
+            };
+        let (text, metadata_table) = match text.trim().rsplit_once('$') {
+            Some((base, kind)) if kind.eq_ignore_ascii_case("snapshots") => (base, Some(MetadataTable::Snapshots)),
+            Some((base, kind)) if kind.eq_ignore_ascii_case("files") => (base, Some(MetadataTable::Files)),
+            _ => (text.trim(), None),
+        };
+        let extent = extent(options, mode)?;
+        if metadata_table.is_some() && !matches!(extent, Extent::State { .. }) {
+            return Err(Error::config("a metadata table has no changes to read")
+                .hint("read it in a batch job, with no `start_` or `end_` option"));
+        }
+        let query = options.optional::<String>("query")?.filter(|text| !text.trim().is_empty());
+        Ok(Self {
+            address: address(text.to_owned()),
+            metadata_table,
+            query: query
+                .map_or(Ok(Query::default()), |text| Query::parse(&text))
+                .map_err(|error| error.option("query"))?,
+            branch: options.optional("branch")?.unwrap_or_else(|| MAIN_BRANCH.to_owned()),
+            extent,
+        })
+    }
+}
+
+/// The one of these options that is given, if any.
+fn mark(options: &Options, names: &[&'static str]) -> Result<Option<Mark>> {
+    let mut given = names.iter().copied().filter(|name| options.is_given(name));
+    match (given.next(), given.next()) {
+        (None, _) => Ok(None),
+        (Some(one), Some(other)) => {
+            Err(Error::config(format!("`{one}` and `{other}` exclude each other")).option(other))
+        }
+        (Some(option), None) if option.ends_with("tag") => Ok(Some(Mark { option, by: By::Tag(options.get(option)?) })),
+        (Some(option), None) if option.ends_with("id") => Ok(Some(Mark { option, by: By::Id(options.get(option)?) })),
+        (Some(option), None) => Ok(Some(Mark { option, by: By::Time(options.get(option)?) })),
+    }
+}
+
+fn extent(options: &Options, mode: Mode) -> Result<Extent> {
+    const AT: [&str; 3] = ["use_snapshot_id", "use_snapshot_timestamp", "tag"];
+    const START: [&str; 3] = ["start_snapshot_id", "start_tag", "start_snapshot_timestamp"];
+    // SeaTunnel jobs carry such options, so they are not refused.
+    let unused = |names: &[&str], reason: &str| {
+        names
+            .iter()
+            .filter(|name| options.is_given(name))
+            .for_each(|name| log::warn!("`{name}` has no effect {reason}"));
+    };
+    let end = mark(options, &["end_snapshot_id", "end_tag"])?;
+    if mode == Mode::Batch {
+        unused(&[STRATEGY], "in a batch job");
+        let after = mark(options, &START)?;
+        if after.is_some() || end.is_some() {
+            unused(&AT, "beside a `start_` or `end_` option");
+            return Ok(Extent::Range { after, end });
+        }
+        let at = mark(options, &AT)?;
+        if let Some(at) = at.as_ref().filter(|at| options.is_given("branch") && !matches!(at.by, By::Time(_))) {
+            return Err(Error::config(format!("`branch` and `{}` exclude each other", at.option)).option("branch"));
+        }
+        return Ok(Extent::State { at });
+    }
+
+    unused(&AT, "in a streaming job");
+    let strategy = match options.optional(STRATEGY)? {
+        Some(strategy) => strategy,
+        None => match mark(options, &START)?.map(|start| start.by) {
+            Some(By::Time(_)) => Strategy::FromSnapshotTimestamp,
+            Some(_) => Strategy::FromSnapshotId,
+            None => Strategy::FromLatestSnapshot,
+        },
+    };
+    let used = match strategy {
+        Strategy::FromSnapshotId => &START[..2],
+        Strategy::FromSnapshotTimestamp => &START[2..],
+        _ => &[],
+    };
+    let others: Vec<_> = START.into_iter().filter(|name| !used.contains(name)).collect();
+    unused(&others, &format!("with `{STRATEGY} = {}`", strategy.name()));
+    match (mark(options, used)?, used.first()) {
+        (None, Some(needed)) => Err(Error::config(format!("`{}` needs `{needed}`", strategy.name())).option(STRATEGY)),
+        (start, _) => Ok(Extent::Stream { strategy, start, end }),
+    }
+}
+
+impl Strategy {
+    pub fn name(self) -> &'static str {
+        STRATEGIES[self as usize]
+    }
+}

@@ -1,0 +1,74 @@
+//! The thread that reads ahead of `poll`.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use frazil_core::{Cancel, Chunk, Error, Flow, Result, ResultExt};
+
+use super::feed::{Feed, Outlet};
+use super::parallel::Decoders;
+use super::shape::Needs;
+use crate::table::manifests::ManifestCache;
+
+const CHUNKS_AHEAD: usize = 2;
+
+/// Dropping it stops the thread. Nothing follows an error.
+pub struct Reading {
+    chunks: Receiver<Result<Chunk>>,
+    stop: Cancel,
+}
+
+impl Reading {
+    pub fn start(feeds: Vec<Feed>, needs: Needs, threads: usize, interval: Duration) -> Result<Self> {
+        let (output, chunks) = sync_channel(CHUNKS_AHEAD);
+        let stop = Cancel::default();
+        let decoders = Decoders { threads, stop: stop.clone() };
+        let run = move || {
+            let mut last = Chunk::default();
+            last.flow = Flow::Finished;
+            // If nobody listens any more, there is nobody to tell.
+            drop(output.send(read(feeds, &needs, &decoders, interval, &output).map(|()| last)));
+        };
+        std::thread::Builder::new().name("iceberg-source".to_owned()).spawn(run).map_err(Error::other)?;
+        Ok(Self { chunks, stop })
+    }
+
+    pub fn next(&self, timeout: Duration) -> Result<Chunk> {
+        self.chunks.recv_timeout(timeout).unwrap_or_else(|error| match error {
+            RecvTimeoutError::Timeout => Ok(Chunk::default()),
+            RecvTimeoutError::Disconnected => Err(Error::other("the thread that reads the table failed")),
+        })
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+fn read(
+    mut feeds: Vec<Feed>,
+    needs: &Needs,
+    decoders: &Decoders,
+    interval: Duration,
+    output: &SyncSender<Result<Chunk>>,
+) -> Result<()> {
+    let mut caches: Vec<_> = feeds.iter().map(|_| ManifestCache::default()).collect();
+    let mut send = |chunk| output.send(Ok(chunk)).map_err(Error::other);
+    loop {
+        let waiting: Vec<_> = feeds.iter().map(Feed::rows_waiting).collect();
+        let mut outlet = Outlet { decoders, rows_elsewhere: waiting.iter().sum(), send: &mut send };
+        for ((feed, cache), waiting) in feeds.iter_mut().zip(&mut caches).zip(waiting) {
+            outlet.rows_elsewhere -= waiting;
+            feed.catch_up(cache, &mut outlet).context(|| feed.table.id.to_string())?;
+        }
+        if !feeds.iter().any(Feed::is_endless) {
+            return Ok(());
+        }
+        decoders.stop.sleep(interval)?;
+        for feed in feeds.iter_mut().filter(|feed| feed.is_endless()) {
+            feed.refresh(needs).context(|| feed.table.id.to_string())?;
+        }
+    }
+}
