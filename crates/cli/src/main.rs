@@ -2,6 +2,7 @@
 
 mod demo;
 mod job_file;
+mod maintain;
 mod plugins;
 mod run;
 mod screen;
@@ -43,6 +44,8 @@ enum Command {
     Run(run::Arguments),
     /// Check a job without moving data
     Check(job_file::CheckArguments),
+    /// Compact and clean a job's tables now; safe beside the running job
+    Maintain(maintain::Arguments),
     /// List, describe, install and remove plugins
     #[command(subcommand)]
     Plugins(plugins::Command),
@@ -63,6 +66,7 @@ fn execute(arguments: Arguments) -> Result<()> {
     match arguments.command {
         Command::Run(arguments) => run::command(&arguments, &Registry::open(&folder)?),
         Command::Check(arguments) => job_file::check(&arguments, &Registry::open(&folder)?),
+        Command::Maintain(arguments) => maintain::command(&arguments, &Registry::open(&folder)?),
         Command::Plugins(command) => command.execute(&folder),
         Command::Demo => demo::command(&Registry::open(&folder)?),
     }

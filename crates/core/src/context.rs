@@ -38,6 +38,12 @@ pub struct Context {
 impl Default for Context {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { job_name: String::new(), mode: Mode::default(), threads, memory_bytes: DEFAULT_MEMORY_BYTES, cancel: Cancel::default() }
+        Self {
+            job_name: String::new(),
+            mode: Mode::default(),
+            threads,
+            memory_bytes: DEFAULT_MEMORY_BYTES,
+            cancel: Cancel::default(),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Where rows go.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{Batch, Context, Ledger, LedgerUpdate, Rejected, Result, Table};
 
@@ -39,6 +40,12 @@ pub trait Sink: Send {
     /// Hands everything written since the last checkpoint to a [`Commit`], which runs on another thread while `write`
     /// goes on. The next `prepare` comes only after that commit has succeeded.
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>>;
+
+    /// Runs a command such as `maintain` on the target, outside a job and with no other call before it. Returns
+    /// `None` if the sink has no such command.
+    fn command(&mut self, _name: &str, _arguments: Value) -> Result<Option<Value>> {
+        Ok(None)
+    }
 }
 
 /// Publishes one checkpoint. If it is dropped unfinished, the sink is dropped too.
@@ -135,4 +142,6 @@ pub struct Checkpoint {
     pub updates: Vec<LedgerUpdate>,
     /// Whether every input has ended, so that no row follows.
     pub end_of_input: bool,
+    /// Whether this process looks after the target. Of several that share a job, one does.
+    pub housekeeping: bool,
 }

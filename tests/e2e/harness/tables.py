@@ -70,6 +70,11 @@ class Table:
     def metadata(self) -> dict[str, Any]:
         return dict(json.loads(readers.newest_metadata(self.path).read_text()))
 
+    def rewrite_metadata(self, metadata: dict[str, Any]) -> None:
+        """Commit a version that no engine at hand can make."""
+        version = int(readers.newest_metadata(self.path).name[1:].partition(".")[0]) + 1
+        (self.path / "metadata" / f"v{version}.metadata.json").write_text(json.dumps(metadata))
+
     def snapshots(self) -> list[dict[str, Any]]:
         """Oldest first; none if there is no table yet."""
         found = self.metadata().get("snapshots", []) if self.exists() else []

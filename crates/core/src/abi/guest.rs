@@ -104,6 +104,8 @@ fn answer_as_sink(sink: &mut dyn Sink, cancel: &Cancel, call: Call) -> Answer {
         Call::Stored => value(&sink.stored()?),
         Call::Open { first_start } => value(&sink.open(first_start)?),
         Call::Write { batch } => value(&sink.write(batch)?),
+        // A list, since JSON cannot tell `None` from `Some(null)`.
+        Call::SinkCommand { name, arguments } => value(&Vec::from_iter(sink.command(&name, arguments)?)),
         Call::Prepare { checkpoint } => {
             let mut commit = sink.prepare(checkpoint)?;
             made(object(cancel.clone(), move |call| match call {

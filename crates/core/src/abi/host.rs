@@ -8,6 +8,7 @@ use std::time::Duration;
 use abi_stable::library::AbiHeaderRef;
 use abi_stable::std_types::{RStr, RString};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::tables::{self, Host, Object, RootRef};
 use super::wire::{self, Call, Request};
@@ -210,5 +211,9 @@ impl Sink for Remote {
         // A commit shares its sink's cancel flag.
         let commit = self.make_uncancelled(Call::Prepare { checkpoint })?;
         Ok(Box::new(move || commit.ask(Call::Attempt)))
+    }
+
+    fn command(&mut self, name: &str, arguments: Value) -> Result<Option<Value>> {
+        self.ask(Call::SinkCommand { name: name.to_owned(), arguments }).map(|mut answer: Vec<_>| answer.pop())
     }
 }

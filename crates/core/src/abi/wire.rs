@@ -41,6 +41,7 @@ pub enum Call {
     Write { batch: Batch },
     Prepare { checkpoint: Checkpoint },
     Attempt,
+    SinkCommand { name: String, arguments: Value },
 }
 
 /// From a plugin to the runner.

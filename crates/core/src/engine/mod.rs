@@ -28,6 +28,8 @@ pub use control::Control;
 pub use progress::{Counts, Progress};
 pub use registry::{Registry, install};
 
+use serde_json::Value;
+
 use crate::job::Job;
 use crate::{Cancel, Result};
 
@@ -105,4 +107,25 @@ pub fn check(job: &Job, registry: &Registry, connect: bool) -> Result<Vec<String
         log::warn!("these options only concern a JVM or its cluster, and have no effect: {}", jvm_options.join(", "));
     }
     Ok(lines)
+}
+
+/// Runs a command on every target of a job that has it, and returns each target's name and answer.
+pub fn command(job: &Job, registry: &Registry, name: &str, arguments: &Value) -> Result<Vec<(String, Value)>> {
+    let mut answers = Vec::new();
+    for graph in &graph::split(job)? {
+        let build = |connect| pipeline::Pipeline::build(job, graph, registry, &Cancel::default(), connect);
+        let mut pipeline = build(false)?;
+        // Only the source can say which tables there are.
+        if pipeline.sinks.iter().any(|router| router.on_demand) {
+            pipeline = build(true)?;
+            pipeline.sinks.iter_mut().try_for_each(router::Router::add_known_tables)?;
+        }
+        let anchors = pipeline.anchors.iter_mut().map(|(anchor, _)| anchor);
+        for target in pipeline.sinks.iter_mut().flat_map(|router| &mut router.targets).chain(anchors) {
+            let answer =
+                target.sink.command(name, arguments.clone()).map_err(|error| error.context(&target.info.target))?;
+            answers.extend(answer.map(|answer| (target.info.target.clone(), answer)));
+        }
+    }
+    Ok(answers)
 }

@@ -72,14 +72,20 @@ impl<'a> Router<'a> {
         if !per_table {
             router.add(&step.options, router.context.tables.clone())?;
         } else if !router.on_demand {
-            let tables = router.context.tables.clone();
-            let fillings: Vec<_> = tables.iter().map(|table| router.options_for(table)).collect();
-            for options in &fillings {
-                let alike = tables.iter().zip(&fillings).filter(|(_, other)| *other == options);
-                router.add(options, alike.map(|(table, _)| table.clone()).collect())?;
-            }
+            router.add_known_tables()?;
         }
         Ok(router)
+    }
+
+    /// Makes the targets of the tables that are known to come.
+    pub fn add_known_tables(&mut self) -> Result<()> {
+        let tables = self.context.tables.clone();
+        let fillings: Vec<_> = tables.iter().map(|table| self.options_for(table)).collect();
+        for options in &fillings {
+            let alike = tables.iter().zip(&fillings).filter(|(_, other)| *other == options);
+            self.add(options, alike.map(|(table, _)| table.clone()).collect())?;
+        }
+        Ok(())
     }
 
     /// The target that keeps the job's place for those made on demand.

@@ -130,7 +130,7 @@ impl Target {
         self.replace = false;
         self.last_commit = Instant::now();
         let updates = std::mem::take(&mut self.adoptions).into_iter().chain(updates).collect();
-        let commit = self.sink.prepare(Checkpoint { updates, end_of_input })?;
+        let commit = self.sink.prepare(Checkpoint { updates, end_of_input, housekeeping: true })?;
         Ok(Prepared { commit, target: self.info.target.clone(), tier: self.tier, rows: std::mem::take(&mut self.rows) })
     }
 }

@@ -34,6 +34,8 @@ pub fn env_options() -> Vec<OptionSpec> {
             1..=1024,
             "The threads that each connector computes on; all cores if unset.",
         ),
+        OptionSpec::integer("job.memory_mib", 64..=1 << 24, "The memory that the job stays under, in MiB.")
+            .default(defaults.memory_bytes >> 20),
         OptionSpec::integer("job.max_tables", 1..=LARGEST, "The most tables or topics that one sink may write.")
             .default(defaults.max_tables),
         OptionSpec::integer(
@@ -104,6 +106,7 @@ pub(super) fn apply(env: Option<Node>, job: &mut Job) -> Result<Shade> {
     settings.retry_times = options.optional("job.retry.times")?;
     settings.retry_interval = Duration::from_secs(options.get("job.retry.interval.seconds")?);
     settings.threads = options.optional("job.threads")?;
+    settings.memory_bytes = options.get::<usize>("job.memory_mib")? << 20;
     settings.max_tables = options.get("job.max_tables")?;
     settings.rows_per_second = options.optional("read_limit.rows_per_second")?;
     settings.bytes_per_second = options.optional("read_limit.bytes_per_second")?;

@@ -38,13 +38,17 @@ pub fn new_table(config: &Config, context: &SinkContext) -> Result<Option<NewTab
             .flat_map(|table| table.properties.clone())
             .filter(|(key, _)| !key.starts_with(OUR_PREFIX)),
     );
+    properties.extend(crate::maintenance::default_properties());
+    properties.extend(config.maintenance.map(|enabled| (crate::maintenance::ENABLED.to_owned(), enabled.to_string())));
     properties.extend(config.create_properties.clone());
     let format_version = match properties.remove("format-version").as_deref().map(str::trim) {
         Some("1") => FormatVersion::V1,
         Some("2") | None => FormatVersion::V2,
         Some("3") => FormatVersion::V3,
         Some(other) => {
-            return Err(Error::config(format!("`format-version` is 1, 2 or 3, not `{other}`")).option(CREATE_PROPERTIES));
+            return Err(
+                Error::config(format!("`format-version` is 1, 2 or 3, not `{other}`")).option(CREATE_PROPERTIES)
+            );
         }
     };
 
@@ -135,7 +139,7 @@ pub fn evolve(
                 log::info!("table {}: the schema has changed: {what}", table.id);
                 return Ok(evolved);
             }
-            Err(error) if error.kind() == ErrorKind::Conflict => table = super::reload(catalog, &table)?,
+            Err(error) if error.kind() == ErrorKind::Conflict => table = crate::catalog::reload(catalog, &table)?,
             Err(error) => return Err(error),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 static OPEN_TABLES: AtomicUsize = AtomicUsize::new(0);
 
 /// One table's claim on the budget. Writers and changes exist twice while a commit runs, so the parts add up to
-/// thirteen sixteenths at the very most.
+/// three quarters at the very most.
 pub struct Share {
     budget_bytes: usize,
 }
@@ -18,20 +18,24 @@ impl Share {
 
     /// For rows that wait and row groups that are open.
     pub fn writers(&self) -> usize {
-        self.sixteenths(2)
+        self.parts(3)
     }
 
     /// For the keys of one checkpoint.
     pub fn changes(&self) -> usize {
-        self.sixteenths(3)
+        self.parts(6)
     }
 
     pub fn key_index(&self) -> usize {
-        self.sixteenths(3)
+        self.parts(5)
     }
 
-    fn sixteenths(&self, count: usize) -> usize {
-        self.budget_bytes / 16 * count / OPEN_TABLES.load(Ordering::Relaxed).max(1)
+    pub fn compaction(&self) -> usize {
+        self.parts(1)
+    }
+
+    fn parts(&self, count: usize) -> usize {
+        self.budget_bytes / 32 * count / OPEN_TABLES.load(Ordering::Relaxed).max(1)
     }
 }
 

@@ -1,14 +1,19 @@
 //! The Iceberg sink.
 
+mod clearing;
 mod commit;
 mod definition;
+mod destination;
 mod intake;
 mod memory;
 mod options;
+#[cfg(test)]
+mod simulation;
+mod upkeep;
 mod writer;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use frazil_core::{
     Batch, Checkpoint, Commit, Error, ErrorKind, Options, Result, Sink, SinkContext, SinkInfo, Stored, Written,
@@ -16,16 +21,21 @@ use frazil_core::{
 use iceberg::spec::{MAIN_BRANCH, TableMetadata};
 pub use options::spec;
 
-use self::commit::{Destination, Pending};
+use self::clearing::Clearing;
+use self::commit::{Pending, Progress};
+use self::destination::{Destination, lock};
 use self::intake::Intake;
 use self::options::{Config, DataSaveMode, PARTITION_KEYS, SchemaSaveMode, WRITE_PROPERTIES};
+use self::upkeep::Upkeep;
 use self::writer::Writer;
 use crate::catalog::{self, Catalog, NewTable, Table};
+use crate::maintenance::Effort;
 use crate::options::Settings;
 use crate::table::positions;
 use crate::table::properties::Properties;
 use crate::workers;
 use crate::write::{Format, partition};
+use serde_json::Value;
 
 pub struct IcebergSink {
     config: Arc<Config>,
@@ -33,16 +43,22 @@ pub struct IcebergSink {
     catalog: Arc<dyn Catalog>,
     /// The version that the engine took its positions from.
     read: Option<Table>,
-    open: Option<(Arc<Destination>, Writer)>,
-    /// Whether the next commit also removes every row that the table has.
-    drops_data: bool,
+    open: Option<Open>,
+}
+
+struct Open {
+    destination: Arc<Destination>,
+    writer: Writer,
+    upkeep: Arc<Mutex<Upkeep>>,
+    /// The rows that the next commit removes.
+    clearing: Option<Clearing>,
 }
 
 impl IcebergSink {
     pub fn new(options: &Options, context: &SinkContext) -> Result<Self> {
         let config = Arc::new(Config::new(options, context)?);
         let catalog = catalog::open(&Settings::new(options, &context.job.cancel)?)?;
-        let sink = Self { config, context: context.clone(), catalog, read: None, open: None, drops_data: false };
+        let sink = Self { config, context: context.clone(), catalog, read: None, open: None };
         if let Some(table) = definition::new_table(&sink.config, context)? {
             let metadata = table.metadata(String::new())?;
             Format::of_data(&Properties::new(&metadata, &sink.config.write_properties))
@@ -108,20 +124,19 @@ impl IcebergSink {
         }
     }
 
-    fn opened(&mut self) -> Result<&mut (Arc<Destination>, Writer)> {
+    fn opened(&mut self) -> Result<&mut Open> {
         self.open.as_mut().ok_or_else(|| Error::other("the Iceberg sink is not open"))
     }
 }
 
 impl Sink for IcebergSink {
     fn describe(&self) -> SinkInfo {
-        let Config { id, branch, schema_save_mode, data_save_mode, .. } = &*self.config;
+        let Config { id, branch, schema_save_mode, clearing, .. } = &*self.config;
         let branch = if branch == MAIN_BRANCH { String::new() } else { format!(", branch {branch}") };
         let mut info = SinkInfo::new(format!("table {id}{branch}"));
         info.address = self.catalog.address();
         info.stores_positions = true;
-        info.replaces_data =
-            *schema_save_mode == SchemaSaveMode::RecreateSchema || *data_save_mode == DataSaveMode::DropData;
+        info.replaces_data = *schema_save_mode == SchemaSaveMode::RecreateSchema || clearing.is_some();
         info
     }
 
@@ -156,12 +171,13 @@ impl Sink for IcebergSink {
             catalog.purge(&table)?;
         }
         let mut table = existing.map_or_else(|| self.create(), Ok)?;
+        let mut clearing = None;
         if first_start && positions::lookup(&table.metadata, &config.branch)?.has_rows {
             if config.data_save_mode == DataSaveMode::ErrorWhenDataExists {
                 return Err(Error::config("the table has rows, and `data_save_mode` is ERROR_WHEN_DATA_EXISTS")
                     .option("data_save_mode"));
             }
-            self.drops_data = config.data_save_mode == DataSaveMode::DropData;
+            clearing = config.clearing.clone();
         }
         for upstream in self.context.tables.iter().filter(|_| config.evolution) {
             table = definition::evolve(&*catalog, table, &config, upstream.schema.fields(), &HashSet::new())?;
@@ -169,34 +185,48 @@ impl Sink for IcebergSink {
         self.warn_if_partitioned_otherwise(&table.metadata);
 
         let keys = intake::keys(&table.metadata, &config, self.is_changelog())?;
-        let (memory, cancel) = (memory::Share::new(self.context.job.memory_bytes), self.context.job.cancel.clone());
-        let destination = Arc::new(Destination::new(catalog, config, table.clone(), keys, memory, cancel));
+        let destination = Destination::new(self, table.clone(), keys);
         let mut writer = Writer::new(destination.clone(), table)?;
         self.context.tables.iter().try_for_each(|upstream| writer.admit(&upstream.schema))?;
-        if destination.keys.is_some() && !self.drops_data {
+        if destination.keys.is_some() && clearing.is_none() {
             let destination = destination.clone();
             // The first commit tries again, and reports what fails.
-            drop(std::thread::Builder::new().name("key-index".to_owned()).spawn(move || destination.warm_index()));
+            let read_keys = move || destination.catch_up_index(&destination.last_seen(), &mut lock(&destination.turn));
+            drop(std::thread::Builder::new().name("key-index".to_owned()).spawn(read_keys));
         }
-        self.open = Some((destination, writer));
+        let upkeep = Arc::new(Mutex::new(Upkeep::new(destination.clone())));
+        self.open = Some(Open { destination, writer, upkeep, clearing });
         Ok(())
     }
 
     fn write(&mut self, batch: Batch) -> Result<Written> {
-        self.opened()?.1.write(batch)
+        self.opened()?.writer.write(batch)
     }
 
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
-        let drops_data = std::mem::take(&mut self.drops_data);
-        let (destination, writer) = self.opened()?;
-        Ok(Box::new(Pending::new(destination.clone(), writer.take()?, checkpoint.updates, drops_data)))
+        let open = self.opened()?;
+        let (files, changes) = open.writer.take()?;
+        let (destination, upkeep, clearing) = (open.destination.clone(), open.upkeep.clone(), open.clearing.take());
+        Ok(Box::new(Pending {
+            destination,
+            upkeep,
+            checkpoint,
+            clearing,
+            open_files: Some(files),
+            changes,
+            progress: Progress::default(),
+        }))
     }
-}
 
-/// The current version of the same table.
-fn reload(catalog: &dyn Catalog, table: &Table) -> Result<Table> {
-    catalog.load(&table.id)?.filter(|now| now.metadata.uuid() == table.metadata.uuid()).ok_or_else(|| {
-        Error::new(ErrorKind::Lost, format!("the table {} was dropped or replaced while the job ran", table.id))
-            .hint("start the job again to fill the new table from the start mode")
-    })
+    fn command(&mut self, name: &str, arguments: Value) -> Result<Option<Value>> {
+        if name != "maintain" {
+            return Ok(None);
+        }
+        workers::start(self.context.job.threads);
+        let flag = |name: &str| arguments[name].as_bool().unwrap_or(false);
+        let effort = if flag("fold_deletes") { Effort::FoldDeletes } else { Effort::Thorough };
+        let Some(table) = self.catalog.load(&self.config.id)? else { return Ok(Some(Value::Null)) };
+        let report = Destination::new(self, table, None).maintain(effort, flag("dry_run"), &self.context.job.cancel)?;
+        serde_json::to_value(report).map(Some).map_err(Error::other)
+    }
 }

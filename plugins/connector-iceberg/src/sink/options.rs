@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use frazil_core::options::OptionKind;
 use frazil_core::{ConnectorSpec, Error, OptionSpec, Options, Result, SinkContext};
 use iceberg::spec::MAIN_BRANCH;
 use serde::Deserialize;
 
+use super::clearing::Clearing;
 use crate::catalog::TableId;
 use crate::options::shared_specs;
 
@@ -16,11 +18,13 @@ pub const ORDERING_COLUMN: &str = "iceberg.table.ordering-column";
 pub const EVOLUTION: &str = "iceberg.table.schema-evolution-enabled";
 pub const CREATE_PROPERTIES: &str = "iceberg.table.auto-create-props";
 pub const WRITE_PROPERTIES: &str = "iceberg.table.write-props";
+const MAINTENANCE: &str = "iceberg.table.maintenance-enabled";
+const CUSTOM_SQL: &str = "custom_sql";
 const BRANCH: &str = "iceberg.table.commit-branch";
 
 pub fn spec() -> ConnectorSpec {
     let schema_modes = ["CREATE_SCHEMA_WHEN_NOT_EXIST", "RECREATE_SCHEMA", "ERROR_WHEN_SCHEMA_NOT_EXIST", "IGNORE"];
-    let data_modes = ["APPEND_DATA", "DROP_DATA", "ERROR_WHEN_DATA_EXISTS"];
+    let data_modes = ["APPEND_DATA", "DROP_DATA", "ERROR_WHEN_DATA_EXISTS", "CUSTOM_PROCESSING"];
     ConnectorSpec::new("Iceberg", "Appends to or upserts into an Apache Iceberg table, exactly once.").options(shared_specs()).options([
         OptionSpec::text("table", "The table's name. `${table_name}` gives each upstream table its own.").required(),
         OptionSpec::list(PRIMARY_KEYS, "The key's columns. By default the upstream key, or else the table's identifier fields."),
@@ -33,6 +37,8 @@ pub fn spec() -> ConnectorSpec {
         OptionSpec::text(BRANCH, "The branch to commit to. A missing one forks from `main`.").default(MAIN_BRANCH),
         OptionSpec::choice("schema_save_mode", &schema_modes, "What a first start does about the table. `IGNORE` needs it to exist.").default(schema_modes[0]),
         OptionSpec::choice("data_save_mode", &data_modes, "What a first start does about the table's rows.").default(data_modes[0]),
+        OptionSpec::text(CUSTOM_SQL, "For `CUSTOM_PROCESSING`: the rows to remove, as `delete from t where CONDITION`."),
+        OptionSpec::new(MAINTENANCE, OptionKind::Boolean, "Whether the job compacts and cleans the table. By default it does if Frazil created the table."),
     ])
 }
 
@@ -51,6 +57,7 @@ pub enum DataSaveMode {
     AppendData,
     DropData,
     ErrorWhenDataExists,
+    CustomProcessing,
 }
 
 pub struct Config {
@@ -67,6 +74,10 @@ pub struct Config {
     pub write_properties: BTreeMap<String, String>,
     pub schema_save_mode: SchemaSaveMode,
     pub data_save_mode: DataSaveMode,
+    /// The rows that a first start removes.
+    pub clearing: Option<Clearing>,
+    /// If unset, the table's own property decides.
+    pub maintenance: Option<bool>,
 }
 
 impl Config {
@@ -86,6 +97,8 @@ impl Config {
             write_properties: options.map(WRITE_PROPERTIES)?,
             schema_save_mode: options.get("schema_save_mode")?,
             data_save_mode: options.get("data_save_mode")?,
+            clearing: clearing(options)?,
+            maintenance: options.optional(MAINTENANCE)?,
         };
         if config.branch.trim().is_empty() {
             return Err(Error::config("the branch needs a name").option(BRANCH));
@@ -101,9 +114,21 @@ impl Config {
             primary_keys: Vec::new(),
             upsert: false,
             ordering_column: None,
+            clearing: self.clearing.map(|_| Clearing::All),
             partition_keys: Vec::new(),
             schema_save_mode: if recreates { self.schema_save_mode } else { SchemaSaveMode::CreateSchemaWhenNotExist },
             ..self
         }
+    }
+}
+
+fn clearing(options: &Options) -> Result<Option<Clearing>> {
+    match (options.get("data_save_mode")?, options.is_given(CUSTOM_SQL)) {
+        (DataSaveMode::CustomProcessing, _) => {
+            let parsed = Clearing::parse(&options.get::<String>(CUSTOM_SQL)?, options.get("case_sensitive")?);
+            parsed.map(Some).map_err(|error| error.option(CUSTOM_SQL))
+        }
+        (_, true) => Err(Error::config("`custom_sql` needs `data_save_mode = CUSTOM_PROCESSING`").option(CUSTOM_SQL)),
+        (mode, _) => Ok((mode == DataSaveMode::DropData).then_some(Clearing::All)),
     }
 }

@@ -7,8 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use frazil_core::{Batch, Result, Written};
 
-use super::commit::Destination;
 use super::definition;
+use super::destination::Destination;
 use super::intake::{self, Accepted, Intake};
 use super::options::EVOLUTION;
 use crate::catalog::Table;

@@ -28,6 +28,11 @@ pub fn summary_number(snapshot: &SnapshotRef, key: &str) -> Option<u64> {
     snapshot.summary().additional_properties.get(key)?.parse().ok()
 }
 
+/// Part of the name of every file that we write for this table, so that orphan clean-up can tell them from others'.
+pub fn name_mark(metadata: &TableMetadata) -> String {
+    format!("frazil-{:08x}-", metadata.uuid().as_u128() as u32)
+}
+
 pub fn now_ms() -> i64 {
     chrono::Utc::now().timestamp_millis()
 }

@@ -13,12 +13,9 @@ use uuid::Uuid;
 
 use super::manifests::{self, Entry, ManifestCache};
 use super::properties::Properties;
-use super::{head, now_ms, positions, summary_number};
+use super::{head, name_mark, now_ms, positions, summary_number};
 use crate::catalog::{Change, Table};
 use crate::errors::OrInvalid;
-
-/// Marks the manifests and lists that we write, so that orphan clean-up can tell them from others'.
-pub const NAME_MARK: &str = "frazil";
 
 /// What a snapshot changes.
 pub struct Edit<'a> {
@@ -42,12 +39,12 @@ pub fn build(table: &Table, cache: &mut ManifestCache, properties: &Properties, 
     let metadata = &table.metadata;
     let parent = head(metadata, edit.branch);
     let folder = properties.folder(metadata, "metadata");
-    let attempt = Uuid::new_v4();
+    let attempt = format!("{}{}", name_mark(metadata), Uuid::new_v4());
 
     let (mut kept, groups) = regroup(table, cache, properties, edit, manifests::list(table, parent)?)?;
     let mut listed = Vec::new();
     for (index, entries) in groups.iter().enumerate() {
-        let path = format!("{folder}/{NAME_MARK}-{attempt}-m{index}.avro");
+        let path = format!("{folder}/{attempt}-m{index}.avro");
         listed.extend(
             entries
                 .first()
@@ -58,7 +55,7 @@ pub fn build(table: &Table, cache: &mut ManifestCache, properties: &Properties, 
     listed.append(&mut kept);
     cache.keep_only(&listed);
 
-    let list_path = format!("{folder}/snap-{}-{NAME_MARK}-{attempt}.avro", edit.snapshot_id);
+    let list_path = format!("{folder}/snap-{}-{attempt}.avro", edit.snapshot_id);
     let parent_id = parent.map(|parent| parent.snapshot_id());
     let next_row_id = write_list(table, &list_path, edit.snapshot_id, parent_id, listed)?;
     let snapshot = Snapshot::builder()

@@ -14,6 +14,7 @@ use crate::catalog::Table;
 use crate::read::{self, Reader, Task};
 use crate::table::ancestors;
 use crate::table::manifests::{Entry, FileKey, ManifestCache};
+use crate::table::snapshot::Edit;
 use crate::workers;
 use crate::write::Location;
 use crate::write::deletes::Deletion;
@@ -148,16 +149,15 @@ impl KeyIndex {
     }
 
     /// Follows a commit of ours that was made on the snapshot which the index mirrors, without reading it back.
-    /// `added` starts with the checkpoint's data files. After an error the index must be dropped.
+    /// Its added files start with the checkpoint's data files. After an error the index must be dropped.
     pub fn apply(
         &mut self,
-        snapshot: i64,
+        edit: &Edit<'_>,
         changes: Changes,
         resolution: Resolution,
-        added: &[Entry],
-        removed: &[Entry],
         memory_bytes: usize,
     ) -> Result<()> {
+        let Edit { added, removed, .. } = edit;
         for (number, rows) in resolution.committed {
             self.files.0.entry(number).and_modify(|file| file.deleted |= rows);
         }
@@ -173,8 +173,20 @@ impl KeyIndex {
             });
             self.runs.add(bucket, rows, |row| self.files.is_live(row));
         }
-        self.snapshot = Some(snapshot);
+        self.snapshot = Some(edit.snapshot_id);
         self.runs.keep_under(memory_bytes, |row| self.files.is_live(row))
+    }
+
+    /// Treats rows as deleted, by the path of their file; `None` is all of them.
+    pub fn forget(&mut self, rows: &HashMap<&str, Option<&RoaringTreemap>>) {
+        self.files.0.retain(|_, file| match rows.get(file.entry.path()) {
+            Some(Some(rows)) => {
+                file.deleted |= *rows;
+                true
+            }
+            Some(None) => false,
+            None => true,
+        });
     }
 
     fn add_file(&mut self, entry: Arc<Entry>, deleted: RoaringTreemap) -> u32 {

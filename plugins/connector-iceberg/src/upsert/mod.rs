@@ -9,7 +9,7 @@ mod keys;
 mod runs;
 
 pub use changes::Changes;
-pub use index::KeyIndex;
+pub use index::{KeyIndex, Resolution};
 pub use keys::Keys;
 
 use crate::write::Location;

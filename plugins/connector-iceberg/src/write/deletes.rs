@@ -38,6 +38,13 @@ pub fn write(table: &Table, properties: &Properties, mut deletions: Vec<Deletion
         return Ok(Vec::new());
     }
     deletions.sort_by(|one, other| one.file.path().cmp(other.file.path()));
+    deletions.dedup_by(|later, kept| {
+        let same = later.file.path() == kept.file.path();
+        if same {
+            kept.rows |= &later.rows;
+        }
+        same
+    });
     let format = Format::Parquet(parquet::Settings::new(properties)?.with_whole_bounds());
     let layout =
         Layout::new(table, &[delete_file_path_field().clone(), delete_file_pos_field().clone()], format, properties)?;

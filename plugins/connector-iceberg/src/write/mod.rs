@@ -20,8 +20,8 @@ use crate::catalog::Table;
 use crate::errors::OrInvalid;
 use crate::storage::Storage;
 use crate::table::manifests::Entry;
+use crate::table::name_mark;
 use crate::table::properties::Properties;
-use crate::table::snapshot::NAME_MARK;
 use crate::types;
 
 /// How files with one set of columns are written.
@@ -31,6 +31,7 @@ pub struct Layout {
     pub format: Format,
     pub properties: Properties,
     folder: String,
+    name_mark: String,
     storage: Storage,
 }
 
@@ -77,13 +78,14 @@ impl Layout {
             format,
             properties: properties.clone(),
             folder: properties.folder(&table.metadata, "data"),
+            name_mark: name_mark(&table.metadata),
             storage: table.storage.clone(),
         }))
     }
 
     /// A path that no other file has. `partition_folder` is empty or ends in a slash.
     fn new_path(&self, partition_folder: &str, ending: &str) -> String {
-        format!("{}/{partition_folder}{NAME_MARK}-{}{ending}", self.folder, uuid::Uuid::new_v4())
+        format!("{}/{partition_folder}{}{}{ending}", self.folder, self.name_mark, uuid::Uuid::new_v4())
     }
 
     /// `sample` is the file's first rows, from which encodings are chosen.
@@ -97,6 +99,11 @@ impl Layout {
         };
         Ok(OpenFile { layout: self.clone(), path, encoder })
     }
+}
+
+/// Removes files that no catalog has heard of. One that cannot be removed now is an orphan, for maintenance.
+pub fn discard(storage: &Storage, files: &[Entry]) {
+    files.iter().for_each(|file| drop(storage.at(file.path()).and_then(|store| store.delete(file.path()))));
 }
 
 struct OpenFile {

@@ -119,10 +119,8 @@ impl Encoder {
     fn group_bytes(&self) -> usize {
         self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
     }
-}
 
-impl super::Encoder for Encoder {
-    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+    fn encode(&mut self, rows: &RecordBatch) -> Result<()> {
         if self.columns.is_empty() {
             self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len()).or_invalid()?;
         }
@@ -136,9 +134,17 @@ impl super::Encoder for Encoder {
         self.nans.iter_mut().zip(leaves(rows.columns())).for_each(|(count, values)| *count += count_nans(&values));
         self.rows_in_group += rows.num_rows();
         if self.rows_in_group >= ROW_GROUP_ROWS || self.group_bytes() >= self.row_group_bytes {
-            self.release_memory()?;
+            super::Encoder::release_memory(self)?;
         }
         Ok(())
+    }
+}
+
+impl super::Encoder for Encoder {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        let pieces = rows.get_array_memory_size().div_ceil(self.row_group_bytes.max(1));
+        let (count, step) = (rows.num_rows(), rows.num_rows().div_ceil(pieces.max(1)).max(1));
+        (0..count).step_by(step).try_for_each(|start| self.encode(&rows.slice(start, step.min(count - start))))
     }
 
     fn memory_bytes(&self) -> usize {
@@ -152,7 +158,12 @@ impl super::Encoder for Encoder {
             return Ok(());
         }
         self.rows_in_group = 0;
-        let chunks = workers::map(std::mem::take(&mut self.columns), |column| column.close().or_invalid())?;
+        let mut chunks = workers::map(std::mem::take(&mut self.columns), |column| column.close().or_invalid())?;
+        // Arrow's readers take a chunk's bounds to mean that it has no NaN, and would skip it.
+        for (chunk, _) in chunks.iter_mut().zip(&self.nans).filter(|(_, nans)| **nans > 0) {
+            let facts = &mut chunk.close_mut().metadata;
+            *facts = facts.clone().into_builder().clear_statistics().build().or_invalid()?;
+        }
         let mut group = self.file.next_row_group().or_invalid()?;
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group)).or_invalid()?;
         group.close().or_invalid().map(drop)

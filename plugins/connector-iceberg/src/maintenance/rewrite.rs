@@ -1,0 +1,77 @@
+//! Copies the live rows of one partition's files into new ones, and remembers where each row went.
+
+use frazil_core::{Error, Result};
+use iceberg::metadata_columns::{last_updated_sequence_number_field, row_id_field};
+use iceberg::spec::{FormatVersion, NestedField, NestedFieldRef, TableMetadata};
+use roaring::RoaringTreemap;
+
+use super::Round;
+use crate::read::{Reader, Task};
+use crate::table::manifests::{Entry, spec_with_schema};
+use crate::write::{Fanout, Format, Layout, Location};
+
+pub struct Rewritten {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Entry>,
+    /// The copied rows are numbered in the order of the inputs. Each of these starts a run of them in one output.
+    runs: Vec<(u64, Location)>,
+}
+
+pub struct Input {
+    pub task: Task,
+    /// The positions that were copied.
+    kept: RoaringTreemap,
+    first_number: u64,
+}
+
+/// The table's columns and, in format 3, the two that keep a row's identity through a rewrite.
+pub fn columns(metadata: &TableMetadata) -> Vec<NestedFieldRef> {
+    let lineage = [row_id_field(), last_updated_sequence_number_field()];
+    let optional = lineage.map(|field| NestedField { required: false, doc: None, ..NestedField::clone(field) }.into());
+    let lineage = optional.into_iter().filter(|_| metadata.format_version() >= FormatVersion::V3);
+    metadata.current_schema().as_struct().fields().iter().cloned().chain(lineage).collect()
+}
+
+/// `sequence` is that of the snapshot which the tasks are from, so that later equality deletes still apply.
+pub fn rewrite(round: &Round<'_>, reader: &Reader, tasks: Vec<Task>, sequence: i64) -> Result<Rewritten> {
+    let mut rewritten = Rewritten { inputs: Vec::new(), outputs: Vec::new(), runs: Vec::new() };
+    let Some(first) = tasks.first() else { return Ok(rewritten) };
+    let (table, properties) = (&round.table, round.properties());
+    let layout = Layout::new(table, &columns(&table.metadata), Format::of_data(&properties)?, &properties)?;
+    let mut files = Fanout::new(layout, spec_with_schema(&table.metadata, first.data.spec_id)?.0)?;
+    let mut number = 0;
+    for task in tasks {
+        let mut input = Input { task, kept: RoaringTreemap::new(), first_number: number };
+        for rows in reader.rows(&input.task)? {
+            round.cancel.check()?;
+            let rows = rows?;
+            let mut locations = vec![Location::default(); rows.positions.len()];
+            files.write(&rows.batch, round.memory_bytes, |row, location| locations[row] = location)?;
+            input.kept.append(rows.positions).map_err(|_| Error::other("a file's rows were read out of order"))?;
+            for location in locations {
+                if rewritten.locate(number) != Some(location) {
+                    rewritten.runs.push((number, location));
+                }
+                number += 1;
+            }
+        }
+        rewritten.inputs.push(input);
+    }
+    rewritten.outputs = files.finish()?.into_iter().map(|entry| Entry { sequence, ..entry }).collect();
+    Ok(rewritten)
+}
+
+impl Rewritten {
+    /// Moves the deletes of an input onto the copies of its rows, in `by_output`.
+    pub fn carry_over(&self, input: &Input, deleted: &RoaringTreemap, by_output: &mut [RoaringTreemap]) {
+        let copies = (deleted & &input.kept)
+            .into_iter()
+            .filter_map(|row| self.locate(input.first_number + input.kept.rank(row) - 1));
+        copies.for_each(|copy| _ = by_output[copy.file as usize].insert(copy.row.into()));
+    }
+
+    fn locate(&self, number: u64) -> Option<Location> {
+        let (start, location) = self.runs[..self.runs.partition_point(|(start, _)| *start <= number)].last()?;
+        Some(Location { file: location.file, row: location.row + (number - start) as u32 })
+    }
+}

@@ -1,0 +1,306 @@
+//! A seeded simulation of the commit protocol.
+//!
+//! Several real sinks of one job write one real table, a step at a time, in an order that the seed decides. They
+//! crash, go on as zombies, lose requests and replies, and meet maintenance, other engines and rollbacks. After every
+//! step that changed the table, its rows must be exactly what the records below its stored positions make.
+//! `FRAZIL_SCHEDULES` sets the number of schedules.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::Int64Type;
+use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+use frazil_core::{
+    Batch, Cancel, Checkpoint, Commit, Context, Error, ErrorKind, Ledger, LedgerEntry, LedgerUpdate, Options, Owner,
+    Position, Result, RowKind, Sink, SinkContext,
+};
+use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention};
+use serde_json::json;
+
+use super::destination::{Destination, lock};
+use super::{IcebergSink, spec};
+use crate::catalog::{Catalog, Change, NewTable, Table, TableId};
+use crate::maintenance::Effort;
+use crate::read::{self, Reader};
+use crate::table::manifests::ManifestCache;
+use crate::table::properties::Properties;
+use crate::table::snapshot::{self, Edit};
+use crate::table::{ancestors, positions};
+
+const SCHEDULES: u64 = 150;
+const STEPS: usize = 40;
+const WRITERS: usize = 3;
+const SPLITS: [&str; 2] = ["events-0", "events-1"];
+const KEYS_PER_SPLIT: i64 = 4;
+
+type Offsets = [i64; SPLITS.len()];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    LostRequest,
+    LostReply,
+    /// The request stays in the network, and lands at a later step if it still can.
+    Delayed,
+}
+
+/// What happens to the next commit, and the requests that are still on their way.
+#[derive(Default)]
+struct Network {
+    fault: Option<Fault>,
+    delayed: Vec<(Table, Change)>,
+}
+
+struct Unreliable {
+    real: Arc<dyn Catalog>,
+    network: Arc<Mutex<Network>>,
+}
+
+impl Catalog for Unreliable {
+    fn address(&self) -> String {
+        self.real.address()
+    }
+    fn load(&self, id: &TableId) -> Result<Option<Table>> {
+        self.real.load(id)
+    }
+    fn create(&self, id: &TableId, table: &NewTable) -> Result<Table> {
+        self.real.create(id, table)
+    }
+    fn purge(&self, table: &Table) -> Result<()> {
+        self.real.purge(table)
+    }
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
+        self.real.list(namespace)
+    }
+    fn check_creatable(&self, id: &TableId) -> Result<()> {
+        self.real.check_creatable(id)
+    }
+    fn commit(&self, base: &Table, change: Change) -> Result<Table> {
+        let mut network = lock(&self.network);
+        match network.fault.take() {
+            None => return self.real.commit(base, change),
+            Some(Fault::LostRequest) => {}
+            Some(Fault::LostReply) => drop(self.real.commit(base, change)),
+            Some(Fault::Delayed) => network.delayed.push((base.clone(), change)),
+        }
+        Err(Error::unavailable("no reply"))
+    }
+}
+
+/// One process of the job.
+struct Writer {
+    sink: IcebergSink,
+    /// What it last read or wrote.
+    expected: LedgerEntry,
+    read_to: Offsets,
+    commit: Option<Box<dyn Commit>>,
+}
+
+struct Simulation {
+    random: fastrand::Rng,
+    warehouse: tempfile::TempDir,
+    upsert: bool,
+    format_version: u8,
+    checks_positions: bool,
+    network: Arc<Mutex<Network>>,
+    writers: [Option<Writer>; WRITERS],
+    checked_version: String,
+}
+
+fn owner() -> Owner {
+    Owner { identity: "job".to_owned(), source: "events".to_owned() }
+}
+
+fn upstream() -> Arc<frazil_core::Table> {
+    let mut schema = DeclaredSchema::default();
+    schema.columns = ["key", "value", "region"].map(|name| Column::new(name, ColumnType::Bigint)).into();
+    Arc::new(schema.to_table("events"))
+}
+
+/// The record at an offset: its key, and its value unless it is a delete. A key stays on one split.
+fn record(upsert: bool, split: usize, offset: i64) -> (i64, Option<i64>) {
+    let mut random = fastrand::Rng::with_seed(offset as u64 * 2 + split as u64);
+    let key = random.i64(0..KEYS_PER_SPLIT) * 2 + split as i64;
+    (key, (!upsert || random.u8(..5) > 0).then_some(offset * 2 + split as i64))
+}
+
+fn offsets(entry: &LedgerEntry) -> Offsets {
+    SPLITS.map(|split| entry.positions.get(split).map_or(0, |position| position.offset))
+}
+
+impl Simulation {
+    fn new(seed: u64, checks_positions: bool) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (upsert, format_version) = (random.u8(..3) > 0, random.u8(2..=3));
+        // Syncing to a disk would take most of the time.
+        let warehouse = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let (network, writers, checked_version) = Default::default();
+        Self { random, warehouse, upsert, format_version, checks_positions, network, writers, checked_version }
+    }
+
+    fn sink(&self) -> Result<IcebergSink> {
+        let options = json!({
+            "table": "events",
+            "iceberg.catalog.config": {"type": "hadoop", "warehouse": self.warehouse.path()},
+            "iceberg.table.primary-keys": "key",
+            "iceberg.table.upsert-mode-enabled": self.upsert,
+            "iceberg.table.partition-keys": "region",
+            "iceberg.table.maintenance-enabled": false,
+            "iceberg.table.auto-create-props": {
+                "format-version": self.format_version,
+                "commit.manifest.min-count-to-merge": 3,
+                "history.expire.min-snapshots-to-keep": 1,
+                "frazil.expire.max-snapshots": 1 + self.format_version % 2 * 3,
+            },
+        });
+        let options = Options::resolve(&spec().options, options.as_object().unwrap())?;
+        let mut sink =
+            IcebergSink::new(&options, &SinkContext::new(Context::default(), "job", vec![(*upstream()).clone()]))?;
+        sink.catalog = Arc::new(Unreliable { real: sink.catalog.clone(), network: self.network.clone() });
+        Ok(sink)
+    }
+
+    fn run(mut self) -> Result<()> {
+        let observer = self.sink()?;
+        for _ in 0..STEPS {
+            let faults = [Fault::LostRequest, Fault::LostReply, Fault::Delayed];
+            lock(&self.network).fault = faults.get(self.random.usize(..9)).copied();
+            let slot = self.random.usize(..WRITERS);
+            let outcome = match (self.random.u8(..20), observer.catalog.load(&observer.config.id)?) {
+                (0, _) => Err(Error::new(ErrorKind::Fenced, "killed")),
+                (1, Some(table)) => self.maintain(&observer, table),
+                (2, Some(table)) => self.commit_as_another_engine(&observer, &table),
+                (3, Some(table)) => self.roll_back(&observer, &table),
+                (4, _) => self.deliver_a_delayed_request(&observer),
+                _ => self.advance(slot),
+            };
+            match outcome {
+                Err(error) if error.kind() == ErrorKind::Fenced => self.writers[slot] = None,
+                Err(error) if !error.is_retryable() => return Err(error),
+                _ => {}
+            }
+            self.check(&observer)?;
+        }
+        Ok(())
+    }
+
+    /// Starts a writer, or has it try its commit, or has it read on and perhaps take a checkpoint.
+    fn advance(&mut self, slot: usize) -> Result<()> {
+        let Some(writer) = &mut self.writers[slot] else {
+            let mut sink = self.sink()?;
+            let expected = sink.stored()?.ledger.get(&owner()).cloned().unwrap_or_default();
+            sink.open(false)?;
+            self.writers[slot] = Some(Writer { sink, read_to: offsets(&expected), expected, commit: None });
+            return Ok(());
+        };
+        if let Some(commit) = writer.commit.as_mut().filter(|_| self.random.u8(..5) > 0) {
+            return commit.attempt().map(|()| writer.commit = None);
+        }
+        let split = self.random.usize(..SPLITS.len());
+        let range = writer.read_to[split]..writer.read_to[split] + self.random.i64(1..6);
+        writer.read_to[split] = range.end;
+        let (keys, values): (Vec<_>, Vec<_>) = range.map(|offset| record(self.upsert, split, offset)).unzip();
+        let regions = Int64Array::from_iter(values.iter().map(|value| value.map(|value| value / 2 % 2)));
+        let columns: Vec<ArrayRef> =
+            vec![Arc::new(Int64Array::from(keys)), Arc::new(Int64Array::from(values.clone())), Arc::new(regions)];
+        let kinds = values.iter().map(|value| if value.is_some() { RowKind::Insert } else { RowKind::Delete });
+        writer.sink.write(Batch::new(upstream(), columns)?.with_kinds(kinds)?)?;
+
+        if writer.commit.is_none() {
+            let mut new = LedgerEntry::default();
+            let moved = SPLITS.iter().zip(writer.read_to).zip(offsets(&writer.expected));
+            let stored = moved.filter(|((_, now), before)| now != before || !self.checks_positions);
+            new.positions.extend(stored.map(|((split, now), _)| ((*split).to_owned(), Position::new(now, None))));
+            let mut checkpoint = Checkpoint::default();
+            checkpoint.updates =
+                vec![LedgerUpdate::new(owner(), self.checks_positions.then(|| writer.expected.clone()), new.clone())];
+            writer.expected.positions.extend(new.positions);
+            writer.commit = Some(writer.sink.prepare(checkpoint)?);
+        }
+        Ok(())
+    }
+
+    fn maintain(&mut self, observer: &IcebergSink, table: Table) -> Result<()> {
+        let effort = [Effort::Thorough, Effort::FoldDeletes][self.random.usize(..2)];
+        Destination::new(observer, table, None).maintain(effort, false, &Cancel::default()).map(drop)
+    }
+
+    /// A snapshot with no positions, as another engine makes. Expiry then leaves only those in the properties.
+    fn commit_as_another_engine(&self, observer: &IcebergSink, table: &Table) -> Result<()> {
+        // A rollback whose every trace is expired before the job commits again cannot be seen by anyone.
+        if table.metadata.current_snapshot().is_none() || positions::lookup(&table.metadata, MAIN_BRANCH)?.rolled_back {
+            return Ok(());
+        }
+        let (added, removed, ledger, snapshot_id) =
+            (Vec::new(), Vec::new(), Ledger::default(), snapshot::new_snapshot_id());
+        let edit = Edit { branch: MAIN_BRANCH, snapshot_id, rewrite: true, added, removed, ledger };
+        observer
+            .catalog
+            .commit(table, snapshot::build(table, &mut ManifestCache::default(), &Properties::default(), &edit)?)
+            .map(drop)
+    }
+
+    fn roll_back(&mut self, observer: &IcebergSink, table: &Table) -> Result<()> {
+        let history = ancestors(&table.metadata, table.metadata.current_snapshot()).skip(1);
+        let ours: Vec<_> = history
+            .filter(|snapshot| snapshot.summary().additional_properties.contains_key(positions::SUMMARY_KEY))
+            .collect();
+        let Some(target) = self.random.choice(ours) else { return Ok(()) };
+        let reference = SnapshotReference::new(target.snapshot_id(), SnapshotRetention::branch(None, None, None));
+        observer
+            .catalog
+            .commit(table, Change::new(table, table.builder().set_ref(MAIN_BRANCH, reference).unwrap(), Vec::new())?)
+            .map(drop)
+    }
+
+    fn deliver_a_delayed_request(&self, observer: &IcebergSink) -> Result<()> {
+        let request = lock(&self.network).delayed.pop();
+        request.map_or(Ok(()), |(base, change)| observer.catalog.commit(&base, change).map(drop))
+    }
+
+    fn check(&mut self, observer: &IcebergSink) -> Result<()> {
+        let Some(table) = observer.catalog.load(&observer.config.id)? else { return Ok(()) };
+        if std::mem::replace(&mut self.checked_version, table.metadata_location.clone()) == table.metadata_location {
+            return Ok(());
+        }
+        let stored = positions::lookup(&table.metadata, MAIN_BRANCH)?;
+        let read_to = offsets(&stored.ledger.get(&owner()).cloned().unwrap_or_default());
+        let records = (0..SPLITS.len()).flat_map(|split| (0..read_to[split]).map(move |offset| (split, offset)));
+        let mut records: Vec<_> = records.map(|(split, offset)| record(self.upsert, split, offset)).collect();
+        if self.upsert {
+            records = BTreeMap::from_iter(records).into_iter().collect();
+        }
+        let mut model: Vec<_> = records.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+
+        let reader = Reader::new(&table, &table.metadata.current_schema().as_struct().fields()[..2])?;
+        let mut rows = Vec::new();
+        for task in read::plan(&table, &ManifestCache::default().files(&table, table.metadata.current_snapshot())?)? {
+            for batch in reader.rows(&task)? {
+                let batch = batch?.batch;
+                let column = |index: usize| batch.column(index).as_primitive::<Int64Type>().values().to_vec();
+                rows.extend(column(0).into_iter().zip(column(1)));
+            }
+        }
+        model.sort_unstable();
+        rows.sort_unstable();
+        if rows == model {
+            Ok(())
+        } else {
+            Err(Error::data(format!("at {read_to:?} the table has {rows:?}, not {model:?}")))
+        }
+    }
+}
+
+#[test]
+fn the_table_always_holds_exactly_the_records_below_its_positions() {
+    let schedules = std::env::var("FRAZIL_SCHEDULES").map_or(SCHEDULES, |count| count.parse().unwrap());
+    for seed in 0..schedules {
+        Simulation::new(seed, true).run().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+    }
+}
+
+#[test]
+fn without_the_position_check_the_simulation_finds_wrong_rows() {
+    let failure = (0..SCHEDULES).find_map(|seed| Simulation::new(seed, false).run().err());
+    assert!(failure.unwrap().message().contains("the table has"));
+}

@@ -1,0 +1,162 @@
+"""Tables look after themselves, and `frazil maintain` does the same on demand."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.runner import STREAMING
+
+FIELDS = {"id": "bigint", "version": "int", "region": "string"}
+QUICK = STREAMING | {"checkpoint.interval": 30}
+UNMAINTAINED = {"iceberg.table.maintenance-enabled": False}
+
+
+def row(key, version):
+    return {"id": key, "version": version, "region": ["eu", "us"][(key + version) % 2]}
+
+
+def properties(**named):
+    return {"iceberg.table.auto-create-props": {name.replace("__", "-").replace("_", "."): value for name, value in named.items()}}
+
+
+def summary(table):
+    return {key: int(value) for key, value in table.snapshots()[-1]["summary"].items() if value.isdigit()}
+
+
+def land_in_commits(frazil, topic, sink, rounds):
+    job = frazil.job(topic.source(FIELDS), sink)
+    for rows in rounds:
+        topic.produce(rows, key="id")
+        frazil.run(job)
+    return job
+
+
+def used_files(table):
+    """The name of every file that any snapshot needs, as PyIceberg sees it."""
+    iceberg, names = table.pyiceberg(), set()
+    for snapshot in iceberg.snapshots():
+        names.add(snapshot.manifest_list)
+        for manifest in snapshot.manifests(iceberg.io):
+            if manifest.manifest_path not in names:
+                names.add(manifest.manifest_path)
+                names.update(entry.data_file.file_path for entry in manifest.fetch_manifest_entry(iceberg.io))
+    return {Path(name).name for name in names}
+
+
+def files_on_disk(table):
+    return {file.name for file in table.path.rglob("*") if file.suffix in (".avro", ".parquet", ".puffin")}
+
+
+@pytest.mark.parametrize("format_version", [2, 3])
+def test_a_streaming_upsert_compacts_and_expires_as_it_goes(frazil, kafka, table, format_version):
+    topic, model = kafka.topic(partitions=2), {}
+    retention = properties(format__version=format_version, frazil_expire_max__snapshots=15)
+    job = frazil.start(frazil.job(topic.source(FIELDS), table.sink("id", "region") | retention, QUICK))
+    producer = kafka.producer(linger_ms=0)
+    version = 0
+    while not table.exists() or table.metadata()["last-sequence-number"] < 90:
+        version += 1
+        for key in [version, *((version * 7 + step) % (version + 1) for step in range(5))]:
+            model[key] = row(key, version)
+            producer.produce(topic.name, json.dumps(model[key]), partition=key % 2)
+        producer.flush()
+        job.wait_for(lambda: time.sleep(0.01) or True)
+    log = job.stop().stderr
+    frazil.run(frazil.job(topic.source(FIELDS), table.sink("id", "region")))
+
+    assert "maintenance failed" not in log
+    table.assert_rows(model.values())
+    assert len(table.snapshots()) <= 20
+    assert summary(table)["total-data-files"] <= 25 and summary(table)["total-delete-files"] <= 25
+    assert used_files(table) <= files_on_disk(table)
+
+
+def test_maintain_folds_deletes_and_deletes_only_what_nothing_uses(frazil, kafka, table):
+    topic = kafka.topic()
+    retention = properties(frazil_expire_max__snapshots=1, history_expire_min__snapshots__to__keep=1)
+    rounds = [[row(key, 0) for key in range(100)], [row(3, 1)], [row(4, 2), row(100, 2)]]
+    job = land_in_commits(frazil, topic, table.sink("id", "region") | retention | UNMAINTAINED, rounds)
+    expected, before = table.rows(), (table.metadata_files(), files_on_disk(table))
+
+    planned = frazil("maintain", "-c", job, "--fold-deletes", "--dry-run").stdout
+    assert "(dry run)" in planned and "data files rewritten: 5" in planned and "snapshots expired: 3" in planned
+    assert (table.metadata_files(), files_on_disk(table)) == before
+
+    frazil("maintain", "-c", job, "--fold-deletes")
+    table.assert_rows(expected)
+    assert (summary(table)["total-data-files"], summary(table)["total-delete-files"]) == (2, 0)
+    assert len(table.snapshots()) == 1 and used_files(table) == files_on_disk(table)
+    assert "nothing to do" in frazil("maintain", "-c", job).stdout
+
+    topic.produce([row(3, 5)])
+    assert "resumes" in frazil.run(job).stderr
+    table.assert_rows([row(3, 5) if old["id"] == 3 else old for old in expected], by=["pyiceberg"])
+
+
+def test_tags_and_branches_keep_their_snapshots_and_files(frazil, kafka, table):
+    topic = kafka.topic()
+    retention = properties(frazil_expire_max__snapshots=1, history_expire_min__snapshots__to__keep=1)
+    sink = table.sink() | retention | UNMAINTAINED
+    land_in_commits(frazil, topic, sink, [[row(1, 0)]])
+    table.spark_sql("ALTER TABLE {table} CREATE TAG first")
+    land_in_commits(frazil, topic, sink, [[row(2, 0)]])
+    table.spark_sql("ALTER TABLE {table} CREATE BRANCH side")
+    job = land_in_commits(frazil, topic, sink, [[row(3, 0)], [row(4, 0)]])
+
+    frazil("maintain", "-c", job)
+    for ref, ids in {"first": [1], "side": [1, 2], "main": [1, 2, 3, 4]}.items():
+        assert [found["id"] for found in table.spark_sql(f"SELECT id FROM {{table}} VERSION AS OF '{ref}' ORDER BY id")] == ids
+    assert len(table.snapshots()) == 3 and used_files(table) == files_on_disk(table)
+
+
+def test_nothing_is_deleted_from_a_table_that_forbids_it(frazil, kafka, table):
+    forbidding = properties(gc_enabled=False, frazil_expire_max__snapshots=1, history_expire_min__snapshots__to__keep=1)
+    job = land_in_commits(frazil, kafka.topic(), table.sink() | forbidding, [[row(1, 0)], [row(2, 0)]])
+    files, snapshots = files_on_disk(table), len(table.snapshots())
+
+    frazil("maintain", "-c", job)
+    assert files < files_on_disk(table) and len(table.snapshots()) == snapshots + 1
+
+
+def test_only_our_own_old_orphans_and_old_versions_are_deleted(frazil, kafka, table):
+    few_versions = properties(write_metadata_previous__versions__max=1)
+    job = land_in_commits(frazil, kafka.topic(), table.sink() | few_versions, [[row(1, 0)]])
+    live = next(table.path.glob("data/*.parquet"))
+    mark = live.name[: len("frazil-01234567-")]
+    names = [f"{mark}old.parquet", f"{mark}young.parquet", "frazil-0000000g-other-table.parquet", "00000-spark.parquet"]
+    for name in names:
+        (live.parent / name).write_bytes(b"x")
+    four_days_ago = time.time() - 4 * 86400
+    for file in table.path.rglob("*"):
+        if "young" not in file.name:
+            os.utime(file, (four_days_ago, four_days_ago))
+
+    report = frazil("maintain", "-c", job).stdout
+    assert "orphans deleted: 1" in report and "metadata versions deleted: 1" in report
+    assert {file.name for file in live.parent.iterdir()} == {live.name, *names[1:]}
+    assert table.column() == [1]
+
+
+def test_another_engines_table_is_maintained_only_on_request(frazil, kafka, table):
+    table.spark_sql("""CREATE TABLE {table} (id bigint, version int, region string) USING iceberg
+        TBLPROPERTIES ('frazil.compaction.min-files' = '3')""")
+    topic = kafka.topic()
+    land_in_commits(frazil, topic, table.sink(), [[row(key, 0)] for key in range(3)])
+    assert summary(table)["total-data-files"] == 3
+
+    land_in_commits(frazil, topic, table.sink() | {"iceberg.table.maintenance-enabled": True}, [[row(3, 0)]])
+    assert summary(table)["total-data-files"] == 1
+    table.assert_rows(row(key, 0) for key in range(4))
+
+
+def test_compaction_keeps_row_lineage(frazil, kafka, table):
+    rounds = [[row(key, 0) for key in range(5)], [row(2, 1), row(9, 1)]]
+    job = land_in_commits(frazil, kafka.topic(), table.sink("id") | properties(format__version=3), rounds)
+    lineage = "SELECT id, _row_id, _last_updated_sequence_number FROM {table} ORDER BY id"
+    before = table.spark_sql(lineage)
+
+    frazil("maintain", "-c", job, "--fold-deletes")
+    assert summary(table)["total-data-files"] == 1 and table.spark_sql(lineage) == before
