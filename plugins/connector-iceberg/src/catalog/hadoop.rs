@@ -1,14 +1,14 @@
 //! The Hadoop catalog: a table is a folder, and its current version is the highest `metadata/vN.metadata.json`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use frazil_core::{Error, ErrorKind, Result};
+use frazil_core::{Error, Result};
 use iceberg::spec::TableMetadata;
 
-use super::{Catalog, Change, NewTable, Table, TableId, metadata_file};
-use crate::options::{CATALOG_CONFIG, Settings};
-use crate::storage::{self, Listed, Storage};
+use super::{Catalog, Change, NewTable, Table, TableId, conflict, metadata_file, own_files};
+use crate::options::Settings;
+use crate::storage::{Listed, Storage};
 
 const VERSION_HINT: &str = "version-hint.text";
 
@@ -17,6 +17,7 @@ pub struct Hadoop {
     storage: Storage,
     /// The last version seen of each table, so that loading an unchanged one costs a listing.
     seen: Mutex<HashMap<TableId, (Listed, Table)>>,
+    is_atomic: OnceLock<()>,
 }
 
 /// The number in `v7.metadata.json`, `v7.gz.metadata.json` or `v7.metadata.json.gz`.
@@ -26,13 +27,18 @@ pub fn version_of(file_name: &str) -> Option<u64> {
 }
 
 impl Hadoop {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let warehouse = settings.properties.get("warehouse").filter(|warehouse| !warehouse.trim().is_empty());
-        let missing = || Error::config("a Hadoop catalog needs a `warehouse`").option(CATALOG_CONFIG);
-        let warehouse = storage::normalize(warehouse.ok_or_else(missing)?)?;
-        let storage = Storage::new(settings)?;
-        storage.at(&warehouse).map_err(|error| error.option(CATALOG_CONFIG))?;
-        Ok(Self { warehouse, storage, seen: Mutex::default() })
+    pub fn new(settings: &Settings, storage: Storage) -> Result<Self> {
+        let warehouse = super::warehouse(settings, &storage)?;
+        let warehouse = warehouse.ok_or_else(|| Error::config("a Hadoop catalog needs a `warehouse`"))?;
+        Ok(Self { warehouse, storage, seen: Mutex::default(), is_atomic: OnceLock::new() })
+    }
+
+    fn check_atomic(&self, folder: &str) -> Result<()> {
+        if self.is_atomic.get().is_none() {
+            self.storage.at(folder)?.check_atomic(folder)?;
+            self.is_atomic.get_or_init(|| ());
+        }
+        Ok(())
     }
 
     fn folder(&self, id: &TableId) -> String {
@@ -55,14 +61,16 @@ impl Hadoop {
     }
 
     fn publish(&self, id: &TableId, version: u64, metadata: TableMetadata) -> Result<Table> {
-        let (folder, name) = (format!("{}/metadata", self.folder(id)), format!("v{version}.metadata.json"));
+        let folder = format!("{}/metadata", self.folder(id));
+        let name = format!("v{version}.{}", metadata_file::extension(&metadata));
+        self.check_atomic(&folder)?;
         let store = self.storage.at(&folder)?;
-        let conflict = || Error::new(ErrorKind::Conflict, format!("another writer has made version {version} of {id}"));
+        let lost = || conflict(format!("another writer has made version {version} of {id}"));
         if !store.write_new(&format!("{folder}/{name}"), metadata_file::encode(&metadata)?)? {
-            return Err(conflict());
+            return Err(lost());
         }
         // A writer that slept may have just recreated a version that was trimmed. Only the newest one counts.
-        let file = self.newest(id)?.filter(|file| file.name == name).ok_or_else(conflict)?;
+        let file = self.newest(id)?.filter(|file| file.name == name).ok_or_else(lost)?;
         // Java checks a hint against the checksum file that it wrote beside its own.
         let hinted = store.delete(&format!("{folder}/.{VERSION_HINT}.crc"));
         if let Err(error) =
@@ -97,14 +105,20 @@ impl Catalog for Hadoop {
     }
 
     fn purge(&self, table: &Table) -> Result<()> {
-        // Metadata goes first, oldest version first: a crash must not leave a table with missing files or an old state.
-        let folder = self.folder(&table.id);
-        let (store, metadata) = (self.storage.at(&folder)?, format!("{folder}/metadata"));
-        let mut versions = store.list(&metadata, "v")?;
+        let files = own_files::list(table)?;
+        // Versions go first, the oldest first: a crash must not leave a table with missing files or an old state.
+        let folder = format!("{}/metadata", self.folder(&table.id));
+        let store = self.storage.at(&folder)?;
+        let mut versions = store.list(&folder, "v")?;
+        versions.retain(|file| version_of(&file.name).is_some());
         versions.sort_by_key(|file| version_of(&file.name));
-        versions.iter().try_for_each(|file| store.delete(&format!("{metadata}/{}", file.name)))?;
-        store.delete_folder(&metadata)?;
-        store.delete_folder(&format!("{folder}/data"))
+        let names = [VERSION_HINT].into_iter().chain(versions.iter().map(|file| file.name.as_str()));
+        for name in names {
+            // Java would check a later file of the same name against its checksum of this one.
+            store.delete(&format!("{folder}/.{name}.crc"))?;
+            store.delete(&format!("{folder}/{name}"))?;
+        }
+        own_files::delete(&self.storage, files)
     }
 
     fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
@@ -119,12 +133,13 @@ impl Catalog for Hadoop {
             version.ok_or_else(|| Error::data(format!("{} has no version number", base.metadata_location)))?;
         // Writing a version needs the one before it to exist, or a dropped table would come back.
         if self.load(&base.id)?.is_none_or(|now| now.metadata.uuid() != base.metadata.uuid()) {
-            return Err(Error::new(ErrorKind::Conflict, format!("{} was dropped", base.id)));
+            return Err(conflict(format!("{} was dropped", base.id)));
         }
         self.publish(&base.id, version + 1, change.next.metadata)
     }
 
     fn check_creatable(&self, id: &TableId) -> Result<()> {
-        self.storage.at(&self.warehouse)?.check_writable(&self.folder(id))
+        self.storage.at(&self.warehouse)?.check_writable(&self.folder(id))?;
+        self.check_atomic(&self.folder(id))
     }
 }

@@ -1,6 +1,10 @@
 //! A table's `metadata.json`, for the catalogs that keep only a pointer to it.
 
+use std::io::Read;
+
 use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use frazil_core::{Result, ResultExt};
 use iceberg::io::FileIO;
 use iceberg::spec::TableMetadata;
@@ -18,6 +22,24 @@ pub fn read(storage: &Storage, location: &str) -> Result<TableMetadata> {
     parsed.or_invalid().context(|| location.to_owned())
 }
 
+fn is_gzipped(metadata: &TableMetadata) -> bool {
+    metadata
+        .properties()
+        .get("write.metadata.compression-codec")
+        .is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"))
+}
+
+/// How the file's name ends. Java goes by that, and in a Hadoop catalog both must race for the same name.
+pub fn extension(metadata: &TableMetadata) -> &'static str {
+    if is_gzipped(metadata) { "gz.metadata.json" } else { "metadata.json" }
+}
+
 pub fn encode(metadata: &TableMetadata) -> Result<Bytes> {
-    Ok(serde_json::to_vec(metadata).or_invalid()?.into())
+    let json = serde_json::to_vec(metadata).or_invalid()?;
+    if !is_gzipped(metadata) {
+        return Ok(json.into());
+    }
+    let mut packed = Vec::new();
+    GzEncoder::new(json.as_slice(), Compression::default()).read_to_end(&mut packed).or_invalid()?;
+    Ok(packed.into())
 }

@@ -1,22 +1,35 @@
 //! Catalogs: where a table's current metadata is found, and swapped atomically.
 
-mod hadoop;
-mod metadata_file;
+mod glue;
+pub mod hadoop;
+mod hive;
+mod hive_types;
+mod kind;
+pub mod metadata_file;
+mod metastore;
+mod own_files;
+mod rest;
+mod sql;
+mod support;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use frazil_core::{Error, Result};
+use frazil_core::{Error, ErrorKind, Result};
 use iceberg::TableRequirement;
 use iceberg::spec::{
     FormatVersion, Schema, SortOrder, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder,
     UnboundPartitionSpec,
 };
 
+use self::kind::Kind;
+use self::metastore::Pointers;
 use crate::errors::OrInvalid;
-use crate::options::{CATALOG_CONFIG, Settings};
+use crate::options::{CATALOG_CONFIG, Lookup, Settings};
 use crate::storage::Storage;
+
+pub use hadoop::version_of;
 
 pub trait Catalog: Send + Sync {
     /// Tells this catalog from another with the same table names.
@@ -37,10 +50,31 @@ pub trait Catalog: Send + Sync {
 
 /// Does no I/O: a catalog connects when it is first used.
 pub fn open(settings: &Settings) -> Result<Arc<dyn Catalog>> {
-    match settings.properties.get("type").map(|kind| kind.to_lowercase()).as_deref() {
-        Some("hadoop") => Ok(Arc::new(hadoop::Hadoop::new(settings)?)),
-        _ => Err(Error::config("the catalog's `type` must be `hadoop`").option(CATALOG_CONFIG)),
-    }
+    let open = || -> Result<Arc<dyn Catalog>> {
+        let kind = Kind::of(&settings.properties)?;
+        support::check(kind, settings)?;
+        let storage = Storage::new(settings)?;
+        Ok(match kind {
+            Kind::Hadoop => Arc::new(hadoop::Hadoop::new(settings, storage)?),
+            Kind::Rest => Arc::new(rest::Rest::new(settings)?),
+            Kind::Glue => Arc::new(Pointers::new(glue::Glue::new(settings, &storage)?, storage)),
+            Kind::Hive => Arc::new(Pointers::new(hive::Hive::new(settings, &storage)?, storage)),
+            Kind::Sql => Arc::new(Pointers::new(sql::Sql::new(settings, &storage)?, storage)),
+        })
+    };
+    open().map_err(|error| if error.faulty_option().is_none() { error.option(CATALOG_CONFIG) } else { error })
+}
+
+/// The folder that the `warehouse` property names.
+fn warehouse(settings: &Settings, storage: &Storage) -> Result<Option<String>> {
+    let Some(written) = settings.properties.text(&["warehouse"]) else { return Ok(None) };
+    let warehouse = storage.resolve(written)?;
+    storage.at(&warehouse)?;
+    Ok(Some(warehouse))
+}
+
+fn conflict(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Conflict, message)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -102,7 +136,7 @@ pub struct NewTable {
 impl NewTable {
     pub fn metadata(&self, default_location: String) -> Result<TableMetadata> {
         let (schema, spec, order) = (self.schema.clone(), self.spec.clone(), SortOrder::unsorted_order());
-        let location = self.location.clone().unwrap_or(default_location);
+        let location = self.location.as_deref().map(crate::storage::normalize).transpose()?.unwrap_or(default_location);
         let builder =
             TableMetadataBuilder::new(schema, spec, order, location, self.format_version, self.properties.clone());
         Ok(builder.and_then(TableMetadataBuilder::build).or_invalid()?.metadata)
@@ -132,5 +166,13 @@ pub fn require(catalog: &dyn Catalog, id: &TableId) -> Result<Table> {
             None => "check `namespace`, `table` and the catalog's address".to_owned(),
         };
         Error::config(format!("the table {id} does not exist in {}", catalog.address())).option("table").hint(hint)
+    })
+}
+
+/// The current version of the same table.
+pub fn reload(catalog: &dyn Catalog, table: &Table) -> Result<Table> {
+    catalog.load(&table.id)?.filter(|now| now.metadata.uuid() == table.metadata.uuid()).ok_or_else(|| {
+        Error::new(frazil_core::ErrorKind::Lost, format!("the table {} was dropped or replaced while the job ran", table.id))
+            .hint("start the job again to fill the new table from the start mode")
     })
 }

@@ -1,15 +1,32 @@
 //! Files, wherever a table keeps them. A path is a URL, or a local path with no scheme.
 
+pub mod aws;
+mod azure;
+mod google;
+pub mod hadoop_conf;
+mod hdfs;
+pub mod http;
+pub mod lease;
 mod local;
+mod multipart;
+mod objects;
+pub mod s3;
+pub mod vended;
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use frazil_core::{Error, Result};
 
-use crate::options::Settings;
+use self::objects::{Cloud, Objects};
+use self::vended::Vended;
+use crate::options::{Lookup, Settings};
+
+/// Starts the name of a small file until it is whole.
+pub const STAGING_PREFIX: &str = ".frazil-";
 
 /// One kind of file system. A write is durable once it has returned.
 pub trait Store: Send + Sync {
@@ -29,6 +46,16 @@ pub trait Store: Send + Sync {
     fn delete_folder(&self, folder: &str) -> Result<()>;
     /// Fails unless files can be written in `folder`, which need not exist yet. Leaves nothing behind.
     fn check_writable(&self, folder: &str) -> Result<()>;
+
+    /// Deletes many files, in as few requests as the store allows.
+    fn delete_all(&self, paths: &[String]) -> Result<()> {
+        paths.iter().try_for_each(|path| self.delete(path))
+    }
+
+    /// Fails unless [`Store::write_new`] keeps its promise in `folder`. Leaves nothing behind.
+    fn check_atomic(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A file being written. Its I/O errors carry a [`frazil_core::Error`]. Dropping it unfinished discards it.
@@ -47,20 +74,60 @@ pub struct Listed {
 /// Finds the store for each path. Clones share their connections.
 #[derive(Clone)]
 pub struct Storage {
-    local: Arc<dyn Store>,
+    settings: Arc<Settings>,
+    vended: Option<Arc<Vended>>,
+    /// By bucket or name node, and by the prefix that vended credentials are limited to.
+    stores: Arc<Mutex<HashMap<String, Arc<dyn Store>>>>,
 }
 
 impl Storage {
     /// Does no I/O.
-    pub fn new(_settings: &Settings) -> Result<Self> {
-        Ok(Self { local: Arc::new(local::Local) })
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self { settings: Arc::new(settings.clone()), vended: None, stores: Arc::default() })
+    }
+
+    /// The storage of one table, whose catalog hands out the credentials.
+    pub fn with_vended(&self, vended: Vended) -> Self {
+        Self { settings: self.settings.clone(), vended: Some(Arc::new(vended)), stores: Arc::default() }
     }
 
     pub fn at(&self, path: &str) -> Result<Arc<dyn Store>> {
-        match scheme(path) {
-            None | Some("file") => Ok(self.local.clone()),
-            Some(other) => Err(Error::config(format!("{path}: the scheme `{other}` is not supported"))),
+        let cloud = match scheme(path) {
+            None | Some("file") => return Ok(Arc::new(local::Local)),
+            Some("hdfs") => None,
+            Some("s3" | "s3a" | "s3n") => Some(Cloud::S3),
+            Some("gs") => Some(Cloud::Google),
+            Some("abfs" | "abfss") => Some(Cloud::Azure),
+            Some(other) => {
+                return Err(Error::config(format!("{path}: the scheme `{other}` is not supported"))
+                    .hint("the schemes are file, s3, s3a, s3n, hdfs, gs, abfs and abfss"));
+            }
+        };
+        let (authority, _) = split(path);
+        let scope = self.vended.as_ref().map(|vended| vended.scope(path));
+        let key = format!("{cloud:?} {authority} {}", scope.as_ref().map_or("", |scope| &scope.prefix));
+        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(store) = stores.get(&key) {
+            return Ok(store.clone());
         }
+        let store: Arc<dyn Store> = match cloud {
+            Some(cloud) => Arc::new(Objects::new(cloud, path, self.settings.clone(), scope)?),
+            None => Arc::new(hdfs::Hdfs::new(authority, &self.settings)?),
+        };
+        stores.insert(key, store.clone());
+        Ok(store)
+    }
+
+    /// A location that the user wrote, as tables record it. As in Hadoop, `fs.defaultFS` supplies what it leaves out.
+    pub fn resolve(&self, location: &str) -> Result<String> {
+        let location = location.trim();
+        let default = self.settings.hadoop.text(&["fs.defaultFS"]).filter(|default| scheme(default) != Some("file"));
+        let completed = default.and_then(|default| match (scheme(location), split(location)) {
+            (None, _) if location.starts_with('/') => Some(format!("{default}/{location}")),
+            (own, ("", path)) if own == scheme(default) => Some(format!("{default}/{path}")),
+            _ => None,
+        });
+        normalize(completed.as_deref().unwrap_or(location))
     }
 
     /// A file that the table's metadata names, so that it is an error if it is missing.
@@ -81,13 +148,55 @@ fn scheme(path: &str) -> Option<&str> {
     path.split_once(":/").map(|(scheme, _)| scheme).filter(|scheme| !scheme.contains('/'))
 }
 
-/// A location as tables record it: absolute, and with no trailing slash.
+/// The bucket or host of a URL, and the path after it. Hadoop percent-encodes neither.
+fn split(url: &str) -> (&str, &str) {
+    let rest = url.split_once(":/").map_or(url, |(_, rest)| rest);
+    rest.strip_prefix('/').map_or(("", rest), |rest| rest.split_once('/').unwrap_or((rest, "")))
+}
+
+/// Each name of a path after one slash.
+fn rooted(path: &str) -> String {
+    path.split('/').filter(|name| !name.is_empty()).flat_map(|name| ["/", name]).collect()
+}
+
+/// A hidden file in `folder` that nobody else uses.
+fn scratch_file(folder: &str) -> String {
+    format!("{folder}/.frazil-{}", uuid::Uuid::new_v4())
+}
+
+fn too_short(path: &str, range: &Range<u64>) -> Error {
+    Error::data(format!("{path} ends before byte {}", range.end))
+}
+
+/// A location as tables record it: absolute, and with no doubled or trailing slash.
 pub fn normalize(location: &str) -> Result<String> {
     let location = location.trim().trim_end_matches('/');
-    if matches!(scheme(location), None | Some("file")) {
-        let path = std::path::absolute(local::path(location)?)
-            .map_err(|error| Error::config(format!("{location}: {error}")))?;
-        return Ok(format!("file://{}", path.display()));
+    if let Some(scheme) = scheme(location).filter(|scheme| *scheme != "file") {
+        let (authority, path) = split(location);
+        return Ok(format!("{}://{authority}{}", scheme.to_lowercase(), rooted(path)));
     }
-    Ok(location.to_owned())
+    let path =
+        std::path::absolute(local::path(location)?).map_err(|error| Error::config(format!("{location}: {error}")))?;
+    Ok(format!("file://{}", rooted(&path.to_string_lossy())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn locations_are_completed_as_hadoop_does() {
+        let hadoop = [("fs.defaultFS".to_owned(), "hdfs://main/".to_owned())].into();
+        let storage = Storage::new(&Settings { hadoop, ..Settings::default() }).unwrap();
+        for (written, recorded) in [
+            ("hdfs://other//tmp//lake/", "hdfs://other/tmp/lake"),
+            ("/tmp/lake", "hdfs://main/tmp/lake"),
+            ("hdfs:///tmp/lake", "hdfs://main/tmp/lake"),
+            ("hdfs:/tmp/lake", "hdfs://main/tmp/lake"),
+            (" S3A://bucket/ ", "s3a://bucket"),
+            ("file:/tmp//lake/", "file:///tmp/lake"),
+        ] {
+            assert_eq!(storage.resolve(written).unwrap(), recorded);
+        }
+    }
 }

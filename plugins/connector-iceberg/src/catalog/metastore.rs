@@ -1,0 +1,165 @@
+//! The catalogs that keep only a pointer to each table's metadata file: Glue, Hive and SQL.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use frazil_core::{Error, Result};
+use iceberg::spec::TableMetadata;
+
+use super::{Catalog, Change, NewTable, Table, TableId, conflict, metadata_file, own_files};
+use crate::storage::Storage;
+
+/// The names of a table's parameters in Glue and Hive.
+pub const METADATA_LOCATION: &str = "metadata_location";
+pub const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
+pub const TABLE_TYPE: &str = "table_type";
+
+/// Changes are sent once. A `Conflict` and `Unavailable` mean what they do for a [`Catalog`].
+pub trait Metastore: Send + Sync {
+    fn address(&self) -> String;
+    /// Where the table's current metadata is.
+    fn pointer(&self, id: &TableId) -> Result<Option<String>>;
+    /// Does nothing if the table's namespace exists.
+    fn create_namespace(&self, id: &TableId) -> Result<()>;
+    /// The folder for a new table; `None` if that is known only once its namespace exists.
+    fn default_location(&self, id: &TableId) -> Result<Option<String>>;
+    fn register(&self, table: &Table) -> Result<()>;
+    fn swap(&self, base: &Table, next: &Table) -> Result<()>;
+    fn unregister(&self, id: &TableId) -> Result<()>;
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>>;
+}
+
+pub struct Pointers<M> {
+    metastore: M,
+    storage: Storage,
+    /// The last version seen of each table. A metadata file never changes.
+    seen: Mutex<HashMap<TableId, Table>>,
+}
+
+impl<M: Metastore> Pointers<M> {
+    pub fn new(metastore: M, storage: Storage) -> Self {
+        Self { metastore, storage, seen: Mutex::default() }
+    }
+
+    fn seen(&self) -> MutexGuard<'_, HashMap<TableId, Table>> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, table: Table) -> Table {
+        self.seen().insert(table.id.clone(), table.clone());
+        table
+    }
+
+    fn write(&self, id: &TableId, version: u64, metadata: TableMetadata) -> Result<Table> {
+        let own_folder = format!("{}/metadata", metadata.location().trim_end_matches('/'));
+        let folder = metadata.properties().get("write.metadata.path").unwrap_or(&own_folder).trim_end_matches('/');
+        let (unique, extension) = (uuid::Uuid::new_v4(), metadata_file::extension(&metadata));
+        let metadata_location = format!("{folder}/{version:05}-{unique}.{extension}");
+        self.storage.write(&metadata_location, metadata_file::encode(&metadata)?)?;
+        Ok(Table { id: id.clone(), metadata: Arc::new(metadata), metadata_location, storage: self.storage.clone() })
+    }
+}
+
+impl<M: Metastore> Catalog for Pointers<M> {
+    fn address(&self) -> String {
+        self.metastore.address()
+    }
+
+    fn load(&self, id: &TableId) -> Result<Option<Table>> {
+        let mut pointer = self.metastore.pointer(id)?;
+        while let Some(metadata_location) = pointer {
+            if let Some(table) = self.seen().get(id).filter(|table| table.metadata_location == metadata_location) {
+                return Ok(Some(table.clone()));
+            }
+            match metadata_file::read(&self.storage, &metadata_location) {
+                Ok(metadata) => {
+                    let (id, metadata, storage) = (id.clone(), Arc::new(metadata), self.storage.clone());
+                    return Ok(Some(self.remember(Table { id, metadata, metadata_location, storage })));
+                }
+                Err(error) => {
+                    // Newer commits may have deleted the file since the pointer was read.
+                    pointer = self.metastore.pointer(id)?;
+                    if pointer.as_ref() == Some(&metadata_location) {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn create(&self, id: &TableId, table: &NewTable) -> Result<Table> {
+        self.metastore.create_namespace(id)?;
+        let location = match &table.location {
+            Some(location) => location.clone(),
+            None => self.metastore.default_location(id)?.ok_or_else(|| no_warehouse(id))?,
+        };
+        let table = self.write(id, 0, table.metadata(location)?)?;
+        self.metastore.register(&table)?;
+        Ok(self.remember(table))
+    }
+
+    fn purge(&self, table: &Table) -> Result<()> {
+        let files = own_files::list(table)?;
+        self.metastore.unregister(&table.id)?;
+        self.seen().remove(&table.id);
+        own_files::delete(&self.storage, files)
+    }
+
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
+        self.metastore.list(namespace)
+    }
+
+    fn commit(&self, base: &Table, change: Change) -> Result<Table> {
+        let file_name = base.metadata_location.rsplit('/').next().unwrap_or_default();
+        let version = file_name.split_once('-').and_then(|(number, _)| number.parse::<u32>().ok());
+        let next = self.write(&base.id, version.map_or(0, |version| u64::from(version) + 1), change.next.metadata)?;
+        self.metastore.swap(base, &next)?;
+
+        let deletes = next.metadata.properties().get("write.metadata.delete-after-commit.enabled");
+        if deletes.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            let expired = change.next.expired_metadata_logs.into_iter().map(|earlier| earlier.metadata_file);
+            if let Err(error) = own_files::delete(&self.storage, expired.collect()) {
+                log::warn!("{}: the commit succeeded, but old metadata files were not deleted: {error}", base.id);
+            }
+        }
+        Ok(self.remember(next))
+    }
+
+    fn check_creatable(&self, id: &TableId) -> Result<()> {
+        let folder = self.metastore.default_location(id)?;
+        folder.map_or(Ok(()), |folder| self.storage.at(&folder)?.check_writable(&folder))
+    }
+}
+
+pub fn no_warehouse(id: &TableId) -> Error {
+    Error::config(format!("there is no folder for the new table {id}: its namespace has no location"))
+        .hint("set the catalog's `warehouse`")
+}
+
+pub fn moved_on(id: &TableId) -> Error {
+    conflict(format!("another writer has changed {id}"))
+}
+
+pub fn exists_already(id: &TableId) -> Error {
+    conflict(format!("the table {id} exists already"))
+}
+
+/// The database of Glue or Hive, which fold names to lower case.
+pub fn database(namespace: &[String]) -> Result<String> {
+    match namespace {
+        [database] => Ok(database.to_lowercase()),
+        _ => Err(Error::config(format!("`{}` has several levels, which this catalog lacks", namespace.join(".")))
+            .option("namespace")),
+    }
+}
+
+pub fn is_iceberg(table_type: Option<&str>) -> bool {
+    table_type.is_some_and(|kind| kind.eq_ignore_ascii_case("iceberg"))
+}
+
+/// The pointer among the parameters of a table in Glue or Hive.
+pub fn pointer_in<'a>(id: &TableId, parameter: impl Fn(&str) -> Option<&'a str>) -> Result<String> {
+    let pointer = parameter(METADATA_LOCATION).filter(|_| is_iceberg(parameter(TABLE_TYPE)));
+    pointer.map(str::to_owned).ok_or_else(|| Error::config(format!("{id} is not an Iceberg table")).option("table"))
+}

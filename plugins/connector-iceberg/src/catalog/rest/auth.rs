@@ -1,0 +1,154 @@
+//! How a request to a REST catalog proves who sends it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use frazil_core::{Error, Result, secrets};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use serde_json::Value;
+
+use crate::options::{Lookup, Properties};
+use crate::runtime::ANSWER_TIMEOUT;
+use crate::storage::aws::{self, Keys};
+use crate::storage::http::{self as web, Http};
+use crate::storage::lease::{Held, Lease};
+
+pub struct Auth {
+    /// The value of the `Authorization` header.
+    authorization: Lease<Option<HeaderValue>>,
+    oauth: Option<OAuth>,
+    signature: Option<Signature>,
+}
+
+/// OAuth 2's grant of client credentials.
+struct OAuth {
+    endpoint: String,
+    form: Vec<(&'static str, String)>,
+}
+
+struct Signature {
+    service: String,
+    region: String,
+    keys: Arc<Keys>,
+}
+
+impl Auth {
+    pub async fn new(uri: &str, properties: &Properties) -> Result<Self> {
+        let kind = properties.text(&["rest.auth.type"]).unwrap_or("oauth2").to_lowercase();
+        let (written, oauth) = match kind.as_str() {
+            "none" => (None, None),
+            "basic" => (Some(basic(properties)?), None),
+            "oauth2" | "sigv4" => (properties.text(&["token"]).map(bearer).transpose()?, OAuth::new(uri, properties)),
+            _ => {
+                return Err(Error::config(format!("the `rest.auth.type` `{kind}` is not supported"))
+                    .hint("it takes none, basic, oauth2 or sigv4"));
+            }
+        };
+        let signs = kind == "sigv4" || properties.flag("rest.sigv4-enabled")? == Some(true);
+        let signature = if signs { Some(Signature::new(uri, properties).await?) } else { None };
+        let first = (written.is_some() || oauth.is_none()).then(|| Held::new(written, None));
+        Ok(Self { authorization: Lease::new(first), oauth, signature })
+    }
+
+    /// Drops a token that the catalog has refused, and says whether another can be had.
+    pub fn forget_token(&self) -> bool {
+        self.oauth.is_some() && {
+            self.authorization.expire();
+            true
+        }
+    }
+
+    pub async fn apply(&self, http: &Http, mut request: Request<Bytes>) -> Result<Request<Bytes>> {
+        let authorization = match &self.oauth {
+            Some(oauth) => self.authorization.get(oauth.token(http, request.headers())).await?,
+            None => self.authorization.last().flatten(),
+        };
+        let headers = request.headers_mut();
+        headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+        let Some(Signature { service, region, keys }) = &self.signature else { return Ok(request) };
+        // The signature takes the header over. Java moves the token to the same place.
+        let token = headers.remove(AUTHORIZATION);
+        headers.extend(token.map(|token| (HeaderName::from_static("original-authorization"), token)));
+        aws::sign(request, service, region, &keys.current().await?).await
+    }
+}
+
+fn authorization(scheme: &str, secret: &str) -> Result<HeaderValue> {
+    secrets::register(secret);
+    let mut value = HeaderValue::try_from(format!("{scheme} {secret}"))
+        .map_err(|_| Error::config("the token holds a character that HTTP does not allow, such as a line break"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn bearer(token: &str) -> Result<HeaderValue> {
+    authorization("Bearer", token)
+}
+
+fn basic(properties: &Properties) -> Result<HeaderValue> {
+    let part =
+        |name| properties.text(&[name]).ok_or_else(|| Error::config(format!("basic authentication needs `{name}`")));
+    let pair = format!("{}:{}", part("rest.auth.basic.username")?, part("rest.auth.basic.password")?);
+    authorization("Basic", &BASE64_STANDARD.encode(pair))
+}
+
+impl OAuth {
+    fn new(uri: &str, properties: &Properties) -> Option<Self> {
+        let credential = properties.text(&["credential"])?;
+        let (client, secret) = credential.split_once(':').map_or((None, credential), |(id, secret)| (Some(id), secret));
+        [secret, &web::encoded(secret)].into_iter().for_each(secrets::register);
+        let form = [
+            ("grant_type", Some("client_credentials")),
+            ("client_id", client),
+            ("client_secret", Some(secret)),
+            ("scope", properties.text(&["scope"]).or(Some("catalog"))),
+            ("audience", properties.text(&["audience"])),
+            ("resource", properties.text(&["resource"])),
+        ];
+        let form = form.into_iter().filter_map(|(name, value)| Some((name, value?.to_owned()))).collect();
+        let endpoint = properties.text(&["oauth2-server-uri"]).unwrap_or("v1/oauth/tokens");
+        let endpoint = if endpoint.contains("://") {
+            endpoint.to_owned()
+        } else {
+            format!("{uri}/{}", endpoint.trim_start_matches('/'))
+        };
+        Some(Self { endpoint, form })
+    }
+
+    /// The user's headers go along, since one of them may choose the realm.
+    async fn token(&self, http: &Http, headers: &HeaderMap) -> Result<Held<Option<HeaderValue>>> {
+        let failed = |error: Error| error.context(format!("asking {} for a token", self.endpoint));
+        let mut request = web::form(&self.endpoint, &self.form)?;
+        let own = std::mem::replace(request.headers_mut(), headers.clone());
+        request.headers_mut().extend(own);
+        let response = http.send(request, ANSWER_TIMEOUT).await.map_err(failed)?;
+        let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        let Some(token) = reply["access_token"].as_str() else {
+            // The rest of the reply may hold a token.
+            let said = [&reply["error"], &reply["error_description"], &reply["error"]["message"]].map(Value::as_str);
+            let said =
+                said.into_iter().flatten().fold(response.status().to_string(), |all, part| format!("{all}: {part}"));
+            return Err(failed(if web::is_transient(response.status()) {
+                Error::unavailable(said)
+            } else {
+                Error::config(said).hint("check `credential`, `scope` and `oauth2-server-uri`")
+            }));
+        };
+        let seconds = reply["expires_in"].as_u64().or_else(|| reply["expires_in"].as_str()?.parse().ok());
+        let expires_at = seconds.and_then(|seconds| SystemTime::now().checked_add(Duration::from_secs(seconds)));
+        Ok(Held::new(Some(bearer(token)?), expires_at))
+    }
+}
+
+impl Signature {
+    async fn new(uri: &str, properties: &Properties) -> Result<Self> {
+        let region = aws::region("rest.signing-region", properties, Some(uri)).await?;
+        let region = region.ok_or_else(|| Error::config("signing needs a region").hint("set `rest.signing-region`"))?;
+        let service = properties.text(&["rest.signing-name"]).unwrap_or("execute-api").to_owned();
+        Ok(Self { service, keys: Keys::new("rest", properties, &region)?, region })
+    }
+}

@@ -1,0 +1,154 @@
+//! Requests to a REST catalog, configured as the catalog itself asks.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use frazil_core::{Error, Result};
+use http::header::{ACCEPT, CONTENT_TYPE, IF_NONE_MATCH, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::auth::Auth;
+use crate::catalog::TableId;
+use crate::options::{Lookup, Properties};
+use crate::runtime::{ANSWER_TIMEOUT, COMMIT_TIMEOUT, retry};
+use crate::storage::http::{self as web, Http, encoded};
+
+/// The specification's status for a token that has expired.
+const TOKEN_EXPIRED: u16 = 419;
+
+pub struct Client {
+    http: Http,
+    auth: Auth,
+    headers: HeaderMap,
+    timeout: Option<Duration>,
+    uri: String,
+    /// The user's, between the catalog's defaults and its overrides.
+    pub properties: Properties,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    defaults: Option<Properties>,
+    overrides: Option<Properties>,
+}
+
+pub fn uri(properties: &Properties) -> Result<String> {
+    web::address(properties.text(&["uri"]).ok_or_else(|| Error::config("a REST catalog needs a `uri`"))?, "https")
+}
+
+fn headers(properties: &Properties) -> Result<HeaderMap> {
+    let json = HeaderValue::from_static("application/json");
+    let mut headers = HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json)]);
+    for (name, value) in properties.under("header.") {
+        let (Ok(known), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) else {
+            return Err(Error::config(format!("`header.{name}` holds a character that HTTP does not allow")));
+        };
+        headers.insert(known, value);
+    }
+    Ok(headers)
+}
+
+impl Client {
+    pub async fn connect(own: &Properties) -> Result<Self> {
+        let uri = uri(own)?;
+        let (auth, timeout) = (Auth::new(&uri, own).await?, own.millis("rest.client.socket-timeout-ms")?);
+        let mut client =
+            Self { http: Http::new(own)?, auth, headers: headers(own)?, timeout, uri, properties: own.clone() };
+
+        let query = own.text(&["warehouse"]).map(|warehouse| format!("?warehouse={}", encoded(warehouse)));
+        let response = client.get(&format!("{}/v1/config{}", client.uri, query.unwrap_or_default()), None).await?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Err(refusal(&response).hint("check `warehouse`, and `uri`, which ends before `/v1`"));
+        }
+        let Config { defaults, overrides } = parse(&response)?;
+        let layers = [defaults.unwrap_or_default(), own.clone(), overrides.unwrap_or_default()];
+        client.properties = layers.into_iter().flatten().collect();
+        let hidden = client.properties.iter().filter(|(name, _)| frazil_core::secrets::is_secret_name(name));
+        hidden.for_each(|(_, value)| frazil_core::secrets::register(value));
+        (client.uri, client.headers) = (self::uri(&client.properties)?, headers(&client.properties)?);
+        Ok(client)
+    }
+
+    pub fn namespaces(&self) -> String {
+        // A catalog sends its prefix already encoded.
+        let prefix = self.properties.text(&["prefix"]).map(|prefix| format!("/{}", prefix.trim_matches('/')));
+        format!("{}/v1{}/namespaces", self.uri, prefix.unwrap_or_default())
+    }
+
+    pub fn namespace(&self, levels: &[String]) -> String {
+        let separator = self.properties.text(&["namespace-separator"]).unwrap_or("%1F");
+        let levels: Vec<_> = levels.iter().map(|level| encoded(level)).collect();
+        format!("{}/{}", self.namespaces(), levels.join(separator))
+    }
+
+    pub fn table(&self, id: &TableId) -> String {
+        format!("{}/tables/{}", self.namespace(&id.namespace), encoded(&id.name))
+    }
+
+    /// Tries again after a transient fault.
+    pub async fn get(&self, url: &str, known_version: Option<&HeaderValue>) -> Result<Response<Bytes>> {
+        let mut request = self.request(Method::GET, url, Bytes::new())?;
+        request.headers_mut().extend(known_version.map(|tag| (IF_NONE_MATCH, tag.clone())));
+        retry(|| self.send(&request, ANSWER_TIMEOUT)).await
+    }
+
+    /// Sent once: after a transient fault, nobody knows whether the change was made.
+    pub async fn change(&self, method: Method, url: &str, body: Option<&Value>) -> Result<Response<Bytes>> {
+        let body = body.map(|body| body.to_string().into()).unwrap_or_default();
+        self.send(&self.request(method, url, body)?, COMMIT_TIMEOUT).await
+    }
+
+    fn request(&self, method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>> {
+        // Parsing escapes what a prefix may hold unescaped, so that the path is signed as it is sent.
+        let unfit = |error: &dyn std::fmt::Display| Error::config(format!("{url}: {error}"));
+        let parsed = url::Url::parse(url).map_err(|error| unfit(&error))?;
+        let mut request =
+            Request::builder().method(method).uri(parsed.as_str()).body(body).map_err(|error| unfit(&error))?;
+        *request.headers_mut() = self.headers.clone();
+        Ok(request)
+    }
+
+    async fn send(&self, request: &Request<Bytes>, patience: Duration) -> Result<Response<Bytes>> {
+        let attempt = || async {
+            let request = self.auth.apply(&self.http, request.clone()).await?;
+            self.http.send(request, self.timeout.unwrap_or(patience)).await
+        };
+        let mut response = attempt().await?;
+        // A request that was not let in has changed nothing.
+        if is_unauthenticated(response.status()) && self.auth.forget_token() {
+            response = attempt().await?;
+        }
+        if web::is_transient(response.status()) { Err(refusal(&response)) } else { Ok(response) }
+    }
+}
+
+fn is_unauthenticated(status: StatusCode) -> bool {
+    status == StatusCode::UNAUTHORIZED || status == TOKEN_EXPIRED
+}
+
+/// The body of a successful reply.
+pub fn parse<'a, T: Deserialize<'a>>(response: &'a Response<Bytes>) -> Result<T> {
+    if !response.status().is_success() {
+        return Err(refusal(response));
+    }
+    serde_json::from_slice(response.body())
+        .map_err(|error| Error::data(format!("the reply is not that of an Iceberg REST catalog: {error}")))
+}
+
+pub fn refusal(response: &Response<Bytes>) -> Error {
+    let (status, reply) = (response.status(), serde_json::from_slice::<Value>(response.body()).unwrap_or_default());
+    let said = reply["error"]["message"].as_str().or(reply["message"].as_str());
+    let message = format!("{status}: {}", web::excerpt(said.map_or(&response.body()[..], str::as_bytes)));
+    let moved_to = response.headers().get(LOCATION).and_then(|location| location.to_str().ok()?.split('?').next());
+    match (status, moved_to) {
+        (StatusCode::CONFLICT, _) => crate::catalog::conflict(message),
+        _ if web::is_transient(status) => Error::unavailable(message),
+        _ if is_unauthenticated(status) || status == StatusCode::FORBIDDEN => {
+            Error::config(message).hint("check `token`, `credential` or the AWS keys, and what they may do")
+        }
+        (_, Some(address)) => Error::config(message).hint(format!("it redirects to {address}; correct `uri`")),
+        _ => Error::config(message),
+    }
+}

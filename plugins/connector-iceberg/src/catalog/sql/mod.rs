@@ -1,0 +1,191 @@
+//! A catalog in a SQL database, in the tables of Java's JDBC catalog.
+
+mod postgres;
+mod sqlite;
+
+use frazil_core::{Error, Result};
+
+use super::metastore::{self, Metastore};
+use super::{Table, TableId};
+use crate::options::{Lookup, Properties, Settings, warn_once};
+use crate::storage::{self, Storage};
+
+/// The column that version 1 of the schema adds, to tell tables from views.
+const KIND: &str = "iceberg_type";
+const CREATE_TABLES: [&str; 2] = [
+    "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (catalog_name VARCHAR(255) NOT NULL, \
+     namespace VARCHAR(255) NOT NULL, property_key VARCHAR(255), property_value VARCHAR(1000), \
+     PRIMARY KEY (catalog_name, namespace, property_key))",
+    "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, \
+     table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL, metadata_location VARCHAR(1000), \
+     previous_metadata_location VARCHAR(1000), PRIMARY KEY (catalog_name, table_namespace, table_name))",
+];
+const IN_NAMESPACE: &str = "catalog_name = $1 AND table_namespace = $2";
+
+/// Parameters are `$1`, `$2` and so on. A statement gives the text in the first column of its rows.
+trait Database: Send + Sync {
+    /// Holds no password.
+    fn address(&self) -> String;
+    /// The columns of `iceberg_tables`; none if it does not exist. Creates nothing.
+    fn columns(&self) -> Result<Vec<String>>;
+    fn read(&self, statement: &str, parameters: &[&str]) -> Result<Vec<String>>;
+    /// Sent once.
+    fn write(&self, statement: &str, parameters: &[&str]) -> Result<Vec<String>>;
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Schema {
+    Missing,
+    V0,
+    V1,
+}
+
+pub struct Sql {
+    database: Box<dyn Database>,
+    name: String,
+    warehouse: Option<String>,
+    /// What the catalog's own tables are brought up to before a table is created.
+    wanted: Schema,
+}
+
+impl Sql {
+    pub fn new(settings: &Settings, storage: &Storage) -> Result<Self> {
+        let properties = &settings.properties;
+        let examples = "write jdbc:sqlite:/PATH or jdbc:postgresql://HOST:PORT/DATABASE";
+        let uri =
+            properties.text(&["uri"]).ok_or_else(|| Error::config("a SQL catalog needs a `uri`").hint(examples))?;
+        let (is_jdbc, uri) = uri.strip_prefix("jdbc:").map_or((false, uri), |rest| (true, rest));
+        let (driver, rest) = uri.split_once(':').unwrap_or_default();
+        let database: Box<dyn Database> = match driver.split('+').next() {
+            // SQLAlchemy, and so PyIceberg, writes three slashes before the path.
+            Some("sqlite") => {
+                Box::new(sqlite::Sqlite::new(rest.strip_prefix("///").filter(|_| !is_jdbc).unwrap_or(rest), settings)?)
+            }
+            Some("postgresql" | "postgres") => Box::new(postgres::Postgres::new(rest, settings)?),
+            _ => return Err(Error::config(format!("the database `{driver}` is not supported")).hint(examples)),
+        };
+        let wanted = match properties.text(&["jdbc.schema-version"]).unwrap_or("V0").to_uppercase().as_str() {
+            _ if properties.flag("jdbc.init-catalog-tables")? == Some(false) => Schema::Missing,
+            "V0" => Schema::V0,
+            "V1" => Schema::V1,
+            other => return Err(Error::config(format!("`jdbc.schema-version` takes V0 or V1, not `{other}`"))),
+        };
+        Ok(Self {
+            database,
+            name: settings.catalog_name.clone(),
+            warehouse: super::warehouse(settings, storage)?,
+            wanted,
+        })
+    }
+
+    fn schema(&self) -> Result<Schema> {
+        let columns = self.database.columns()?;
+        Ok(match columns.iter().any(|column| column.eq_ignore_ascii_case(KIND)) {
+            true => Schema::V1,
+            false if columns.is_empty() => Schema::Missing,
+            false => Schema::V0,
+        })
+    }
+
+    /// Runs `statements` unless the schema has reached `step`. Another process may be doing the same.
+    fn upgrade(&self, step: Schema, statements: &[&str]) -> Result<()> {
+        if self.wanted < step || self.schema()? >= step {
+            return Ok(());
+        }
+        let outcome = statements.iter().try_for_each(|statement| self.database.write(statement, &[]).map(drop));
+        if self.schema()? >= step { Ok(()) } else { outcome }
+    }
+
+    /// A column of the rows that are tables, not views.
+    fn select(&self, column: &str, condition: &str, parameters: &[&str]) -> Result<Vec<String>> {
+        let no_views = match self.schema()? {
+            Schema::Missing => return Ok(Vec::new()),
+            Schema::V0 => String::new(),
+            Schema::V1 => format!("AND ({KIND} = 'TABLE' OR {KIND} IS NULL)"),
+        };
+        self.database.read(&format!("SELECT {column} FROM iceberg_tables WHERE {condition} {no_views}"), parameters)
+    }
+
+    fn namespace_property(&self, id: &TableId, key: &str) -> Result<Option<String>> {
+        let statement = "SELECT property_value FROM iceberg_namespace_properties \
+                         WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
+        Ok(self.database.read(statement, &[&self.name, &id.namespace.join("."), key])?.pop())
+    }
+}
+
+impl Metastore for Sql {
+    fn address(&self) -> String {
+        format!("{} (`catalog_name` {})", self.database.address(), self.name)
+    }
+
+    fn pointer(&self, id: &TableId) -> Result<Option<String>> {
+        let condition = format!("{IN_NAMESPACE} AND table_name = $3");
+        Ok(self.select("metadata_location", &condition, &[&self.name, &id.namespace.join("."), &id.name])?.pop())
+    }
+
+    fn create_namespace(&self, id: &TableId) -> Result<()> {
+        self.upgrade(Schema::V0, &CREATE_TABLES)?;
+        self.upgrade(Schema::V1, &[&format!("ALTER TABLE iceberg_tables ADD COLUMN {KIND} VARCHAR(5)")])?;
+        let statement = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, \
+                         property_value) VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
+        self.database.write(statement, &[&self.name, &id.namespace.join(".")]).map(drop)
+    }
+
+    fn default_location(&self, id: &TableId) -> Result<Option<String>> {
+        let own = if self.schema()? == Schema::Missing { None } else { self.namespace_property(id, "location")? };
+        let folder = match (own, &self.warehouse) {
+            (Some(folder), _) => storage::normalize(&folder)?,
+            (None, Some(warehouse)) => format!("{warehouse}/{}", id.namespace.join("/")),
+            (None, None) => return Err(metastore::no_warehouse(id)),
+        };
+        Ok(Some(format!("{folder}/{}", id.name)))
+    }
+
+    fn register(&self, Table { id, metadata_location, .. }: &Table) -> Result<()> {
+        let (column, value) =
+            if self.schema()? == Schema::V1 { (format!(", {KIND}"), ", 'TABLE'") } else { Default::default() };
+        let statement = format!(
+            "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location{column}) \
+             VALUES ($1, $2, $3, $4{value}) ON CONFLICT DO NOTHING RETURNING table_name"
+        );
+        let inserted =
+            self.database.write(&statement, &[&self.name, &id.namespace.join("."), &id.name, metadata_location])?;
+        match inserted.is_empty() {
+            false => Ok(()),
+            true if self.pointer(id)?.is_some() => Err(metastore::exists_already(id)),
+            true => Err(Error::config(format!("{id} is a view")).option("table")),
+        }
+    }
+
+    fn swap(&self, base: &Table, next: &Table) -> Result<()> {
+        let statement = format!(
+            "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4 \
+             WHERE {IN_NAMESPACE} AND table_name = $3 AND metadata_location = $4 RETURNING table_name"
+        );
+        let (id, namespace) = (&base.id, base.id.namespace.join("."));
+        let parameters: [&str; 5] =
+            [&self.name, &namespace, &id.name, &base.metadata_location, &next.metadata_location];
+        if self.database.write(&statement, &parameters)?.is_empty() { Err(metastore::moved_on(id)) } else { Ok(()) }
+    }
+
+    fn unregister(&self, id: &TableId) -> Result<()> {
+        let statement = format!("DELETE FROM iceberg_tables WHERE {IN_NAMESPACE} AND table_name = $3");
+        self.database.write(&statement, &[&self.name, &id.namespace.join("."), &id.name]).map(drop)
+    }
+
+    fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
+        self.select("table_name", IN_NAMESPACE, &[&self.name, &namespace.join(".")])
+    }
+}
+
+/// The driver's settings, from the `jdbc.*` properties and from the address's query, which wins as in JDBC.
+fn driver_settings(query: &str, settings: &Settings, honoured: &[&str]) -> Properties {
+    let properties = settings.properties.under("jdbc.").map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let own = properties.filter(|(name, _)| !["schema-version", "init-catalog-tables"].contains(&name.as_str()));
+    let all: Properties = own.chain(url::form_urlencoded::parse(query.as_bytes()).into_owned()).collect();
+    let unused: Vec<_> = all.keys().map(String::as_str).filter(|name| !honoured.contains(name)).collect();
+    if !unused.is_empty() {
+        warn_once(format!("these settings of the database have no effect: {}", unused.join(", ")));
+    }
+    all
+}
