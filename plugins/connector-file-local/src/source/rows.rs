@@ -1,0 +1,70 @@
+//! What the readers of all file types give.
+
+use arrow::array::RecordBatch;
+use frazil_core::Result;
+use frazil_core::schema::{Column, DeclaredSchema};
+use frazil_formats::Decoder;
+
+pub const BATCH_ROWS: usize = 8192;
+
+pub trait Rows: Send {
+    /// `None` at the end of the file.
+    fn next(&mut self) -> Result<Option<Piece>>;
+}
+
+/// Some neighbouring records of a file.
+#[derive(Default)]
+pub struct Piece {
+    /// It has at least the columns that were asked for.
+    pub rows: Option<RecordBatch>,
+    /// The line or row, from 1, of each of `rows`.
+    pub numbers: Vec<i64>,
+    pub rejected: Vec<BadRecord>,
+    pub bytes: u64,
+}
+
+pub struct BadRecord {
+    pub number: i64,
+    pub field: Option<String>,
+    pub reason: String,
+    pub record: Option<Vec<u8>>,
+}
+
+impl Piece {
+    /// `numbers` has the line or row of each record.
+    pub fn decode(decoder: &mut dyn Decoder, records: &[Option<&[u8]>], numbers: &[i64]) -> Result<Self> {
+        let mut decoded = decoder.decode(records)?;
+        let mut piece =
+            Self { bytes: records.iter().flatten().map(|record| record.len() as u64).sum(), ..Self::default() };
+        if let Some(part) = decoded.parts.pop() {
+            piece.numbers = part.message_of_row.iter().map(|index| numbers[*index as usize]).collect();
+            piece.rows = Some(part.rows);
+        }
+        piece.rejected.extend(decoded.rejected.into_iter().map(|bad| BadRecord {
+            number: numbers[bad.index],
+            field: bad.field,
+            reason: bad.reason,
+            record: records[bad.index].map(<[u8]>::to_vec),
+        }));
+        Ok(piece)
+    }
+}
+
+pub fn schema_of(columns: &[Column]) -> DeclaredSchema {
+    let mut schema = DeclaredSchema::default();
+    schema.columns = columns.to_vec();
+    schema
+}
+
+/// The place of a column among a file's: that of its exact name, or else of the only one that differs in case.
+pub fn position<'a>(
+    names: impl Iterator<Item = &'a String> + Clone,
+    wanted: &str,
+    case_sensitive: bool,
+) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| {
+        let wanted = wanted.to_lowercase();
+        let mut alike = names.enumerate().filter(|(_, name)| !case_sensitive && name.to_lowercase() == wanted);
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
+    })
+}
