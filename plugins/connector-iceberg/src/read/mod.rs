@@ -12,6 +12,8 @@ mod plan;
 mod project;
 pub mod prune;
 mod reader;
+#[cfg(test)]
+pub mod tests;
 
 pub use equality::{Digest, Digester};
 pub use formats::children;

@@ -16,7 +16,7 @@ use roaring::RoaringTreemap;
 use super::deletes::PositionDeletes;
 use super::equality::{EqualityDeletes, Join};
 use super::filter::Filter;
-use super::formats::Selection;
+use super::formats::{Selection, miscounted};
 use super::plan::Task;
 use super::project::{File, batch_of, standalone};
 use crate::catalog::Table;
@@ -235,10 +235,6 @@ fn bits(rows: &Range<u64>, value: bool) -> BooleanBufferBuilder {
     let mut bits = BooleanBufferBuilder::new(length);
     bits.append_n(length, value);
     bits
-}
-
-fn miscounted() -> Error {
-    Error::data("the file is damaged: its columns do not hold as many rows as it says")
 }
 
 /// The positions of a selection's rows that have not been decoded yet.

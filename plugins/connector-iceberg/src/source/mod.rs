@@ -20,6 +20,8 @@ pub mod query;
 mod reading;
 mod scan;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

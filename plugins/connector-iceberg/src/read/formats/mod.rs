@@ -1,13 +1,16 @@
 //! File formats. Each yields a file's columns as they were written.
 
+mod avro;
 mod fetch;
+mod orc;
 mod parquet;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use frazil_core::{Error, Result};
 use iceberg::spec::{DataFile, DataFileFormat};
@@ -68,12 +71,46 @@ pub fn open(storage: &Storage, file: &DataFile) -> Result<Box<dyn Format>> {
     let content = fetch::Content::open(storage, file)?;
     match file.file_format() {
         DataFileFormat::Parquet => Ok(Box::new(parquet::Parquet::open(content)?)),
+        DataFileFormat::Orc => Ok(Box::new(orc::Orc::open(content)?)),
+        DataFileFormat::Avro => Ok(Box::new(avro::Avro::open(content, file.record_count())?)),
         other => Err(Error::data(format!("a {other} file holds no rows"))),
     }
 }
 
 fn batch_rows(rows: u64, bytes: u64) -> usize {
     (BATCH_BYTES.saturating_mul(rows) / bytes.max(1)).clamp(1, BATCH_ROWS as u64) as usize
+}
+
+/// The selected rows, for a format that decodes all of a group. Its first row is at `position`.
+fn selected(
+    mut batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    mut position: u64,
+    selection: &Selection,
+) -> Batches {
+    let Selection { rows, keep, .. } = selection.clone();
+    let mut next = move || {
+        let batch = batches.next().ok_or_else(miscounted)??;
+        let first = position;
+        position += batch.num_rows() as u64;
+        let start = rows.start.clamp(first, position);
+        let length = (position.min(rows.end) - start) as usize;
+        let mut batch = batch.slice((start - first) as usize, length);
+        if let Some(keep) = keep.as_ref().filter(|_| length > 0) {
+            let keep = BooleanArray::new(keep.slice((start - rows.start) as usize, length), None);
+            batch = filter_record_batch(&batch, &keep)?;
+        }
+        Ok((batch, position >= rows.end))
+    };
+    let mut has_ended = selection.rows.is_empty();
+    Box::new(std::iter::from_fn(move || {
+        let outcome: Result<_> = (!has_ended).then(&mut next)?;
+        has_ended = !matches!(outcome, Ok((_, false)));
+        Some(outcome.map(|(batch, _)| batch))
+    }))
+}
+
+pub fn miscounted() -> Error {
+    Error::data("the file is damaged: its columns do not hold as many rows as it says")
 }
 
 /// Groups that follow each other, from their lengths.

@@ -1,0 +1,158 @@
+//! Avro's binary encoding, into the buffers of one column.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, ArrayRef, BooleanArray, NullArray, make_array};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::DataType;
+use frazil_core::Result;
+
+#[derive(Clone)]
+pub struct Column {
+    /// Which branch of its union is null, if it is optional.
+    null_branch: Option<i64>,
+    is_valid: Vec<bool>,
+    values: Values,
+}
+
+#[derive(Clone)]
+pub enum Values {
+    Null,
+    Boolean(Vec<bool>),
+    Int(Vec<i32>),
+    Long(Vec<i64>),
+    /// Floats too, which Avro and Arrow lay out alike.
+    Fixed {
+        size: usize,
+        bytes: Vec<u8>,
+    },
+    Decimal {
+        size: Option<usize>,
+        unscaled: Vec<i128>,
+    },
+    /// With `symbols`, an enum.
+    Bytes {
+        symbols: Option<Arc<[String]>>,
+        offsets: Vec<i32>,
+        bytes: Vec<u8>,
+    },
+    Record(Vec<Column>),
+    Repeated {
+        offsets: Vec<i32>,
+        items: Box<Column>,
+    },
+}
+
+impl Values {
+    pub fn bytes(symbols: Option<Arc<[String]>>) -> Self {
+        Self::Bytes { symbols, offsets: vec![0], bytes: Vec::new() }
+    }
+
+    pub fn repeated(items: Column) -> Self {
+        Self::Repeated { offsets: vec![0], items: Box::new(items) }
+    }
+}
+
+impl Column {
+    pub fn new(null_branch: Option<i64>, values: Values) -> Self {
+        Self { null_branch, is_valid: Vec::new(), values }
+    }
+
+    /// Takes one value from the front of `input`. `None` means that it is damaged.
+    pub fn decode(&mut self, input: &mut &[u8]) -> Option<()> {
+        if let Some(null_branch) = self.null_branch
+            && long(input).filter(|branch| (0..2).contains(branch))? == null_branch
+        {
+            self.push_null();
+            return Some(());
+        }
+        self.is_valid.push(true);
+        match &mut self.values {
+            Values::Null => {}
+            Values::Boolean(values) => values.push(*input.split_off_first()? != 0),
+            Values::Int(values) => values.push(long(input)?.try_into().ok()?),
+            Values::Long(values) => values.push(long(input)?),
+            Values::Fixed { size, bytes } => bytes.extend_from_slice(input.split_off(..*size)?),
+            Values::Decimal { size, unscaled } => {
+                let size = size.or_else(|| length(input))?;
+                let stored = input.split_off(..size)?;
+                let mut wide = [if stored.first().is_some_and(|first| *first >= 0x80) { 0xFF } else { 0 }; 16];
+                wide[16_usize.checked_sub(size)?..].copy_from_slice(stored);
+                unscaled.push(i128::from_be_bytes(wide));
+            }
+            Values::Bytes { symbols, offsets, bytes } => {
+                let number = length(input)?;
+                bytes.extend_from_slice(match symbols {
+                    Some(symbols) => symbols.get(number)?.as_bytes(),
+                    None => input.split_off(..number)?,
+                });
+                offsets.push(bytes.len().try_into().ok()?);
+            }
+            Values::Record(members) => members.iter_mut().try_for_each(|member| member.decode(input))?,
+            Values::Repeated { offsets, items } => {
+                while let Some(count) = Some(long(input)?).filter(|count| *count != 0) {
+                    // A negative count is followed by the items' size in bytes.
+                    if count < 0 {
+                        long(input)?;
+                    }
+                    let count = Some(count.unsigned_abs()).filter(|count| *count <= input.len() as u64)?;
+                    (0..count).try_for_each(|_| items.decode(input))?;
+                }
+                offsets.push(items.is_valid.len().try_into().ok()?);
+            }
+        }
+        Some(())
+    }
+
+    fn push_null(&mut self) {
+        self.is_valid.push(false);
+        match &mut self.values {
+            Values::Null => {}
+            Values::Boolean(values) => values.push(false),
+            Values::Int(values) => values.push(0),
+            Values::Long(values) => values.push(0),
+            Values::Fixed { size, bytes } => bytes.resize(bytes.len() + *size, 0),
+            Values::Decimal { unscaled, .. } => unscaled.push(0),
+            Values::Bytes { offsets, .. } | Values::Repeated { offsets, .. } => {
+                offsets.push(offsets[offsets.len() - 1])
+            }
+            Values::Record(members) => members.iter_mut().for_each(Self::push_null),
+        }
+    }
+
+    pub fn finish(self, data_type: &DataType) -> Result<ArrayRef> {
+        let rows = self.is_valid.len();
+        let nulls = self.is_valid.contains(&false).then(|| NullBuffer::from(self.is_valid));
+        let (buffers, inner) = match self.values {
+            Values::Null => return Ok(Arc::new(NullArray::new(rows))),
+            Values::Boolean(values) => return Ok(Arc::new(BooleanArray::new(values.into(), nulls))),
+            Values::Int(values) => (vec![Buffer::from_vec(values)], Vec::new()),
+            Values::Long(values) => (vec![Buffer::from_vec(values)], Vec::new()),
+            Values::Fixed { bytes, .. } => (vec![Buffer::from_vec(bytes)], Vec::new()),
+            Values::Decimal { unscaled, .. } => (vec![Buffer::from_vec(unscaled)], Vec::new()),
+            Values::Bytes { offsets, bytes, .. } => {
+                (vec![Buffer::from_vec(offsets), Buffer::from_vec(bytes)], Vec::new())
+            }
+            Values::Record(members) => (Vec::new(), members),
+            Values::Repeated { offsets, items } => (vec![Buffer::from_vec(offsets)], vec![*items]),
+        };
+        let inner_fields = match data_type {
+            DataType::Struct(fields) => &fields[..],
+            DataType::List(field) | DataType::Map(field, _) => std::slice::from_ref(field),
+            _ => &[],
+        };
+        let inner =
+            inner.into_iter().zip(inner_fields).map(|(column, field)| Ok(column.finish(field.data_type())?.to_data()));
+        let data = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls).buffers(buffers).align_buffers(true);
+        Ok(make_array(data.child_data(inner.collect::<Result<_>>()?).build()?))
+    }
+}
+
+fn long(input: &mut &[u8]) -> Option<i64> {
+    let zigzag = prost::encoding::decode_varint(input).ok()?;
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn length(input: &mut &[u8]) -> Option<usize> {
+    long(input)?.try_into().ok()
+}
