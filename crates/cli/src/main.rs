@@ -1,6 +1,7 @@
 //! The `frazil` command. Data goes to standard output, and all else to standard error.
 
 mod demo;
+mod init;
 mod job_file;
 mod maintain;
 mod plugins;
@@ -40,6 +41,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Sample a Kafka topic, and print a job that lands it in a table
+    Init(init::Arguments),
     /// Run a job in this process
     Run(run::Arguments),
     /// Check a job without moving data
@@ -64,6 +67,7 @@ fn main() {
 fn execute(arguments: Arguments) -> Result<()> {
     let folder = arguments.plugin_dir.unwrap_or_else(plugins::default_folder);
     match arguments.command {
+        Command::Init(arguments) => init::command(arguments, &Registry::open(&folder)?),
         Command::Run(arguments) => run::command(&arguments, &Registry::open(&folder)?),
         Command::Check(arguments) => job_file::check(&arguments, &Registry::open(&folder)?),
         Command::Maintain(arguments) => maintain::command(&arguments, &Registry::open(&folder)?),

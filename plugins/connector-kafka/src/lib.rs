@@ -16,6 +16,7 @@ fn plugin() -> Plugin {
         .source(source::spec(), source::KafkaSource::new)
         .sink(sink::spec(), sink::KafkaSink::new)
         .command("embedded-broker", commands::embedded_broker)
+        .command("sample", commands::sample)
 }
 
 frazil_core::export_plugin!(plugin);

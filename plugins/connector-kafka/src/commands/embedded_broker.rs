@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::librdkafka::{Deadline, Producer, Record};
+use crate::properties::Properties;
 
 const PRODUCE_LIMIT: Duration = Duration::from_secs(20);
 const MAX_PARTITIONS: i32 = 1000;
@@ -39,7 +40,7 @@ pub fn embedded_broker(request: Value) -> Result<Value> {
     broker.create_topic(&request.topic, request.partitions, 1).map_err(Error::other)?;
     let servers = broker.bootstrap_servers();
     let settings = [("partitioner", "murmur2_random"), ("enable.idempotence", "false"), ("max.in.flight", "1")];
-    let producer = Producer::new(&super::plain_properties(&servers)?.with(&settings))?;
+    let producer = Producer::new(&Properties::plain(&servers).with(&settings))?;
     let (topic, never) = (CString::new(request.topic).map_err(Error::config)?, Cancel::default());
     for Message { key, value } in &request.messages {
         let (key, value) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));

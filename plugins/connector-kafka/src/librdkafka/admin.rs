@@ -1,6 +1,6 @@
 //! Questions to the cluster about topics and offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_char;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::{Client, Code, Deadline, Event, Fault, Owned, c_string, millis, refus
 
 type Operation = sys::rd_kafka_admin_op_t;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
 
 /// A topic's name and a partition's number.
 pub type TopicPartition = (String, i32);
@@ -119,18 +119,15 @@ impl Client {
         query: OffsetQuery,
         deadline: &Deadline,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        loop {
-            match self.try_offsets(partitions, query, deadline) {
-                Err(error) if error.is_retryable() && deadline.pause(RETRY_PAUSE)? => {
-                    let mut topics: Vec<_> = partitions.iter().map(|(topic, _)| topic).collect();
-                    topics.sort();
-                    topics.dedup();
-                    // This refreshes the cached leaders.
-                    self.describe_topics(&topics, deadline).map_err(|_| error)?;
-                }
-                outcome => return outcome,
+        let topics = Vec::from_iter(partitions.iter().map(|(topic, _)| topic).collect::<BTreeSet<_>>());
+        let mut is_stale = false;
+        deadline.retry(|| {
+            if std::mem::replace(&mut is_stale, true) {
+                // This refreshes the cached leaders.
+                self.describe_topics(&topics, deadline)?;
             }
-        }
+            self.try_offsets(partitions, query, deadline)
+        })
     }
 
     fn try_offsets(
@@ -189,13 +186,8 @@ impl Client {
                 }))
             }
         };
-        loop {
-            match ask() {
-                // A coordinator takes a moment to load its groups.
-                Err(error) if error.is_retryable() && deadline.pause(RETRY_PAUSE)? => {}
-                outcome => return outcome.context(|| format!("consumer group {group}")),
-            }
-        }
+        // A coordinator takes a moment to load its groups.
+        deadline.retry(ask).context(|| format!("consumer group {group}"))
     }
 
     /// Stores offsets for a consumer group that has no members.
@@ -208,7 +200,7 @@ impl Client {
         let name = c_string(group)?;
         let list = list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
         // SAFETY: the name and the list are copied into the request; the answer is its result.
-        unsafe {
+        let commit = || unsafe {
             let answer =
                 self.request(Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS, deadline, |options, queue| {
                     let mut wanted = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), list.ptr());
@@ -217,9 +209,9 @@ impl Client {
                 })?;
             self.read_groups(array(|count| {
                 sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(answer.as_ptr(), count)
-            }))?;
-        }
-        Ok(())
+            }))
+        };
+        deadline.retry(commit).map(drop)
     }
 
     /// Creates a topic of one partition, replicated as the brokers' default says, unless it exists.
@@ -300,6 +292,13 @@ impl Client {
         deadline: &Deadline,
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Event> {
+        // librdkafka aborts the process if it finds a group's coordinator after the request has timed out. So such a
+        // request gets the longest time there is, and we alone stop waiting at the deadline.
+        let patience = match operation {
+            Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS
+            | Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS => LONGEST_REQUEST,
+            _ => deadline.left(),
+        };
         let queue = self.new_queue()?;
         let mut reason = [0 as c_char; 256];
         // SAFETY: the client is live, and the options are ours until the end of this call.
@@ -307,7 +306,7 @@ impl Client {
             let options = sys::rd_kafka_AdminOptions_new(self.as_ptr(), operation);
             let options =
                 Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(|| refused("a request"))?;
-            let limit = millis(deadline.left()).max(1);
+            let limit = millis(patience).max(1);
             sys::rd_kafka_AdminOptions_set_request_timeout(options.as_ptr(), limit, reason.as_mut_ptr(), reason.len());
             options
         };

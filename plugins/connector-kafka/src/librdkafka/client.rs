@@ -44,6 +44,8 @@ pub(super) struct Trouble {
     cause: Option<String>,
     /// A failure of the handshake that trying again will not mend.
     refusal: Option<Error>,
+    /// Why the last token could not be fetched. A broker that refuses the expired one is then no surprise.
+    token_outage: Option<String>,
     /// The first message that could not be delivered: its topic and the reason.
     pub(super) undelivered: Option<(String, Fault)>,
     last_warning: String,
@@ -128,7 +130,8 @@ impl Client {
     }
 
     pub(super) fn unreachable(&self) -> Error {
-        let cause = self.shared.trouble().cause.clone().unwrap_or_else(|| "it did not answer in time".to_owned());
+        let trouble = self.shared.trouble();
+        let cause = trouble.token_outage.as_deref().or(trouble.cause.as_deref()).unwrap_or("it did not answer in time");
         Error::unavailable(format!("cannot reach Kafka at {}: {cause}", self.shared.servers)).hint(
             "check that the broker runs, that `bootstrap.servers` and its advertised listeners can be reached \
              from here, and that `security.protocol` in `kafka.config` matches the listener",
@@ -208,12 +211,14 @@ impl Shared {
 
     fn note(&self, Fault { code, text }: Fault) {
         // A connection that breaks during the handshake is reported under the handshake's code.
-        let broke = ["transport failure", "Disconnected", "Timed out", "Failed to acquire SASL OAUTHBEARER token"];
+        let broke = ["transport failure", "Disconnected", "Timed out", "Failed to acquire SASL", "current SASL state"];
+        let mut trouble = self.trouble();
+        let may_pass = trouble.token_outage.is_some() || broke.iter().any(|sign| text.contains(sign));
         let refuse =
             |what: &str, hint: &str| Error::config(format!("{what}: {text}")).option("kafka.config").hint(hint);
         let refusal = match code {
             Code::AllBrokersDown => return,
-            Code::Authentication if !broke.iter().any(|sign| text.contains(sign)) => Some(refuse(
+            Code::Authentication if !may_pass => Some(refuse(
                 "Kafka refused the credentials",
                 "check the user name, the password or token, and `sasl.mechanism` in `kafka.config`",
             )),
@@ -229,7 +234,6 @@ impl Shared {
             )),
             _ => None,
         };
-        let mut trouble = self.trouble();
         trouble.refusal = trouble.refusal.take().or(refusal);
         trouble.cause = Some(text);
     }
@@ -247,7 +251,9 @@ impl Shared {
     }
 
     fn refresh_token(&self) {
-        let Some(Err(error)) = self.tokens.as_ref().map(|tokens| self.set_token(tokens)) else { return };
+        let failure = self.tokens.as_ref().and_then(|tokens| self.set_token(tokens).err());
+        self.trouble().token_outage = failure.as_ref().map(|error| error.message().to_owned());
+        let Some(error) = failure else { return };
         let reason = CString::new(error.message()).unwrap_or_default();
         if !error.is_retryable() {
             self.trouble().refusal = Some(error);

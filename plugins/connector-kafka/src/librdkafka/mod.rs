@@ -41,6 +41,16 @@ impl Deadline {
         self.at.saturating_duration_since(Instant::now())
     }
 
+    /// Repeats `attempt` while it fails in a way that may pass, and there is time.
+    fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(error) if error.is_retryable() && self.pause(SLICE)? => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Waits before another try. False if there is no time for one.
     pub fn pause(&self, pause: Duration) -> Result<bool> {
         let in_time = self.left() > pause;
@@ -87,6 +97,8 @@ impl From<Fault> for Error {
             Code::GroupAuthorizationFailed => grant("the consumer group"),
             Code::TransactionalIdAuthorizationFailed => grant("the transactional id"),
             Code::ClusterAuthorizationFailed => grant("the cluster"),
+            Code::UnknownMemberId => Error::config("the group has live consumers, so its offsets cannot be set")
+                .hint("give this job a `consumer.group` of its own"),
             Code::InvalidArgument
             | Code::InvalidConfig
             | Code::InvalidGroupId

@@ -92,6 +92,9 @@ const COMMON: [&str; 12] = [
     "ssl.ca.location",
 ];
 
+const HANDLER: &str = "sasl.login.callback.handler.class";
+const NO_GROUP: &str = "partitions are assigned without joining a group";
+
 #[derive(Default)]
 pub struct Translated {
     /// For librdkafka.
@@ -158,6 +161,8 @@ fn why_unused(name: &str, value: &str) -> Option<&'static str> {
         {
             Some("auto-commit is never on, since it loses records; group offsets follow each commit of the job")
         }
+        // What Kafka's own handler does, Frazil does.
+        HANDLER if value.ends_with(".OAuthBearerLoginCallbackHandler") => None,
         "auto.commit.interval.ms" => Some("group offsets follow each commit of the job"),
         "group.id" => Some("the option `consumer.group` names the group"),
         "bootstrap.servers" | "metadata.broker.list" => Some("the option `bootstrap.servers` names the brokers"),
@@ -173,11 +178,10 @@ fn why_unused(name: &str, value: &str) -> Option<&'static str> {
     }
 }
 
-const NO_GROUP: &str = "partitions are assigned without joining a group";
-
 /// librdkafka's spelling of a value; `None` leaves its default.
 fn convert(name: &str, value: String) -> Result<Option<String>> {
     Ok(match (name, value.trim().to_lowercase().as_str()) {
+        (HANDLER, _) => None,
         ("send.buffer.bytes" | "receive.buffer.bytes" | "connections.max.idle.ms", "-1") => None,
         ("buffer.memory", bytes) => {
             let invalid = |_| Error::config(format!("`buffer.memory` takes a number of bytes, not `{value}`"));

@@ -85,14 +85,9 @@ impl Access {
         }
         stores::load(&security, &mut entries)?;
         let tokens = Tokens::from_properties(&security, &entries)?.map(Arc::new);
-        entries.insert(SERVERS.to_owned(), self.servers.clone());
-        let defaults = [
-            ("client.id", "frazil"),
-            ("enable.metrics.push", "false"),
-            ("reconnect.backoff.max.ms", "1000"),
-            ("socket.keepalive.enable", "true"),
-        ];
-        Ok(Properties { entries, tokens }.with_defaults(&defaults))
+        let mut all = Properties::plain(&self.servers).entries;
+        all.extend(entries);
+        Ok(Properties { entries: all, tokens })
     }
 }
 
@@ -115,6 +110,17 @@ fn fetch_secret(name: &str, value: &mut String) -> Result<()> {
 }
 
 impl Properties {
+    /// The defaults, for brokers that ask for no credentials.
+    pub fn plain(servers: &str) -> Self {
+        Self { entries: Entries::new(), tokens: None }.with(&[
+            (SERVERS, servers),
+            ("client.id", "frazil"),
+            ("enable.metrics.push", "false"),
+            ("reconnect.backoff.max.ms", "1000"),
+            ("socket.keepalive.enable", "true"),
+        ])
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.entries.get(name).map(String::as_str)
     }

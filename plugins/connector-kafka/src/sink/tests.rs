@@ -13,8 +13,8 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use serde_json::{Value, json};
 
 use super::{KafkaSink, assigned_partition, spec};
-use crate::commands::plain_properties;
 use crate::librdkafka::{Client, Deadline, OffsetQuery, read_range};
+use crate::properties::Properties;
 
 fn batch(rows: &[(RowKind, i32, &str)]) -> Batch {
     let ids: ArrayRef = Arc::new(rows.iter().map(|row| row.1).collect::<Int32Array>());
@@ -40,7 +40,7 @@ fn round_trip(options: Value, rows: &[(RowKind, i32, &str)]) -> (Vec<String>, Ve
     let broker = MockCluster::new(1).unwrap();
     broker.create_topic("people", 1, 1).unwrap();
     let rejected = write(&broker.bootstrap_servers(), options, batch(rows)).unwrap();
-    let properties = plain_properties(&broker.bootstrap_servers()).unwrap().for_fetching("10");
+    let properties = Properties::plain(&broker.bootstrap_servers()).for_fetching("10");
     let (place, deadline) = (("people".to_owned(), 0), Deadline::after(Duration::from_secs(30), &Cancel::default()));
     let end = Client::consumer(&properties)
         .unwrap()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema};
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
 use frazil_core::{Error, Options, Result, Table, TableName};
+use frazil_formats::Format;
 
 use super::metadata;
 use crate::columns::{Mapping, Metadata, no_such_column};
@@ -20,7 +21,8 @@ pub struct Layout {
     pub metadata: Vec<(Column, Metadata)>,
     pub route_column: Option<String>,
     pub remembers_rows: bool,
-    pub changelog: bool,
+    pub value_format: Format,
+    pub key_format: Format,
 }
 
 impl Layout {
@@ -65,7 +67,6 @@ impl Layout {
         }
         let (value_format, key_format) = mapping.formats(options)?;
         let value_schema = value_schema(&declared, &mapping, &key_columns);
-        let changelog = mapping.upsert || value_format.is_changelog();
         let layout = Self {
             mapping,
             declared,
@@ -74,12 +75,13 @@ impl Layout {
             metadata: typed,
             route_column,
             remembers_rows,
-            changelog,
+            value_format,
+            key_format,
         };
         // A format that cannot hold the declared columns should say so before anything is read.
         if !layout.declared.columns.is_empty() {
-            layout.value_schema.as_ref().map(|schema| value_format.decoder(schema)).transpose()?;
-            layout.key_schema(&layout.declared).map(|schema| key_format.decoder(&schema)).transpose()?;
+            layout.value_schema.as_ref().map(|schema| layout.value_format.decoder(schema)).transpose()?;
+            layout.key_schema(&layout.declared).map(|schema| layout.key_format.decoder(&schema)).transpose()?;
         }
         Ok(layout)
     }
@@ -106,8 +108,9 @@ impl Layout {
         let of_metadata = self.metadata.iter().map(|(column, _)| column.to_arrow());
         let others = of_key.chain(of_value.map(|field| Field::clone(field))).chain(of_metadata);
         fields.extend(others.filter(|field| names.insert(field.name().clone())));
-        (table.name, table.schema, table.changelog) = (name, Arc::new(Schema::new(fields)), self.changelog);
-        if self.mapping.upsert {
+        (table.name, table.schema) = (name, Arc::new(Schema::new(fields)));
+        table.changelog = self.mapping.upsert || self.value_format.is_changelog();
+        if self.mapping.upsert || (table.changelog && table.primary_key.is_empty()) {
             table.primary_key = self.key_columns.iter().map(|(name, _)| name.clone()).collect();
         }
         table

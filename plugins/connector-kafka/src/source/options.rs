@@ -35,8 +35,6 @@ pub struct Feed {
     pub end: Option<Bound>,
     pub table_per_topic: bool,
     pub layout: Layout,
-    /// Each table's formats are made from these, so that no two share an inferred schema.
-    pub options: Options,
 }
 
 pub fn spec() -> ConnectorSpec {
@@ -194,7 +192,6 @@ impl Feed {
             topics,
             table_per_topic,
             layout,
-            options: options.clone(),
         })
     }
 }

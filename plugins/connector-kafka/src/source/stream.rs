@@ -27,8 +27,7 @@ impl Stream {
     /// May ask a schema registry about `topic`.
     pub fn open(id: usize, index: usize, feed: &Feed, topic: &str) -> Result<Self> {
         let layout = feed.layout.clone();
-        let (value_format, key_format) = layout.mapping.formats(&feed.options)?;
-        let (value_format, key_format) = (value_format.for_topic(topic), key_format.for_topic(topic));
+        let (value_format, key_format) = (layout.value_format.for_topic(topic), layout.key_format.for_topic(topic));
         let value =
             layout.value_schema.as_ref().map(|schema| value_format.schema(schema)).transpose()?.unwrap_or_default();
         let key_schema = layout.key_schema(if layout.declared.columns.is_empty() { &value } else { &layout.declared });

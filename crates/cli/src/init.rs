@@ -1,0 +1,204 @@
+//! `frazil init`: a job file from a sample of a topic.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use frazil_core::engine::Registry;
+use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+use frazil_core::{Error, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// The job names this variable, so that the secret is not printed.
+const REGISTRY_USER_INFO: &str = "SCHEMA_REGISTRY_USER_INFO";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The brokers, separated by commas
+    #[arg(long, alias = "bootstrap-server", value_name = "HOST:PORT")]
+    bootstrap_servers: String,
+
+    /// The topic to sample
+    #[arg(long)]
+    topic: String,
+
+    /// A Java properties file for the Kafka client, as for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+
+    /// The schema registry; SCHEMA_REGISTRY_USER_INFO may hold its USER:PASSWORD
+    #[arg(long, value_name = "URL")]
+    schema_registry: Option<String>,
+
+    /// The folder or URL for the job's tables
+    #[arg(long, default_value = "warehouse")]
+    warehouse: String,
+}
+
+/// What the Kafka plugin made of the topic.
+#[derive(Deserialize)]
+struct Sample {
+    partitions: usize,
+    sampled: usize,
+    format: String,
+    schema: DeclaredSchema,
+    registered: bool,
+    upsert: bool,
+    unfit: usize,
+}
+
+pub fn command(mut arguments: Arguments, registry: &Registry) -> Result<()> {
+    if arguments.schema_registry.as_ref().is_some_and(|url| url.contains('@')) {
+        let error = Error::config("the registry's URL holds credentials, which the job file would show");
+        return Err(error.hint(format!("put USER:PASSWORD into the environment variable {REGISTRY_USER_INFO}")));
+    }
+    // The job should run from any folder.
+    let absolute = |path: &Path| std::path::absolute(path).map_err(Error::config);
+    arguments.command_config = arguments.command_config.as_deref().map(absolute).transpose()?;
+    if !arguments.warehouse.contains("://") {
+        arguments.warehouse = absolute(Path::new(&arguments.warehouse))?.display().to_string();
+    }
+    let user_info = std::env::var(REGISTRY_USER_INFO).ok().filter(|_| arguments.schema_registry.is_some());
+    let mut request = json!({
+        "bootstrap.servers": arguments.bootstrap_servers,
+        "topic": arguments.topic,
+        "kafka.config_file": arguments.command_config.as_deref().map(Path::to_string_lossy),
+        "schema_registry.url": arguments.schema_registry,
+        "schema_registry.user_info": user_info,
+    });
+    request.as_object_mut().into_iter().for_each(|options| options.retain(|_, value| !value.is_null()));
+    let sample = Sample::deserialize(registry.command("connector-kafka", "sample", request)?).map_err(Error::other)?;
+    crate::print(&job(&arguments, &sample, user_info.is_some()))
+}
+
+fn job(arguments: &Arguments, sample: &Sample, has_user_info: bool) -> String {
+    let Sample { partitions, sampled, .. } = sample;
+    let table = arguments.topic.replace(['.', '-'], "_");
+    let mut sinks = sink(arguments, "rows", &table, &table_options(sample));
+    if sample.unfit > 0 {
+        sinks += &sink(arguments, "bad", &format!("{table}_dead_letters"), &[]);
+    }
+    format!(
+        r#"# Streams the topic {topic} into the Iceberg table lakehouse.{table}, exactly once.
+# Partitions: {partitions}. Messages sampled: {sampled}.
+# Save this as {table}.conf, then: frazil run -c {table}.conf
+
+env {{
+  # The table keeps the job's positions under this name.
+  job.name = "{table}"
+  # BATCH reads what the topic holds and ends. The next run goes on from there.
+  job.mode = "STREAMING"
+  # Milliseconds from one commit to the next.
+  checkpoint.interval = 10000
+}}
+
+source {{
+  Kafka {{
+{source}  }}
+}}
+
+sink {{
+{sinks}}}
+"#,
+        topic = arguments.topic,
+        source = indent(&source_options(arguments, sample, has_user_info), 2),
+    )
+}
+
+fn source_options(arguments: &Arguments, sample: &Sample, has_user_info: bool) -> Vec<String> {
+    let mut lines = vec![option("plugin_output", "rows"), option("bootstrap.servers", &*arguments.bootstrap_servers)];
+    lines.extend(arguments.command_config.iter().map(|file| option("kafka.config_file", file.to_string_lossy())));
+    lines.extend([
+        option("topic", &*arguments.topic),
+        "# Only for the first run.".into(),
+        option("start_mode", "earliest"),
+    ]);
+    lines.push(option("format", &*sample.format));
+    let key = &sample.schema.primary_key;
+    if sample.upsert {
+        lines
+            .extend(["# The topic has tombstones: a null value deletes its key's row.".into(), option("upsert", true)]);
+    }
+    if !key.is_empty() {
+        lines.push(option("key_fields", key.clone()));
+    }
+    if sample.registered {
+        lines.push("# The columns come from the registry, and follow its new versions.".into());
+        lines.push(option("schema_registry.url", arguments.schema_registry.as_deref()));
+        lines.extend(has_user_info.then(|| format!("schema_registry.user_info = ${{{REGISTRY_USER_INFO}}}")));
+    } else if sample.schema.columns.is_empty() {
+        lines.extend([
+            "# The sample showed no fields, so each becomes a column as it appears.".into(),
+            option("infer_schema", true),
+        ]);
+    } else {
+        lines.push(r#"# These types are guesses. Money, for one, belongs in a "decimal(18, 2)"."#.into());
+        lines.push(format!("schema {{\n  fields {}\n}}", fields(&sample.schema.columns).replace('\n', "\n  ")));
+        if sample.format != "raw" {
+            lines.push("# To make a column of each new field too:\n# infer_schema = true".into());
+        }
+    }
+    if sample.unfit > 0 {
+        lines.push(format!("# Of the sample, {} did not fit. Such records go to a table of their own.", sample.unfit));
+        lines.extend([option("format_error_handle_way", "dead_letter"), option("dead_letter_output", "bad")]);
+    } else {
+        lines.push("# A bad record stops the job. The other ways are skip and dead_letter.".into());
+        lines.push(option("format_error_handle_way", "fail"));
+    }
+    lines
+}
+
+fn table_options(sample: &Sample) -> Vec<String> {
+    let mut lines = vec![option("iceberg.table.schema-evolution-enabled", true)];
+    let is_time =
+        |column: &&Column| matches!(column.kind, ColumnType::Timestamp | ColumnType::TimestampTz | ColumnType::Date);
+    if let Some(column) = sample.schema.columns.iter().find(is_time) {
+        lines.push(format!("# {}", option("iceberg.table.partition-keys", format!("day({})", column.name))));
+    }
+    if sample.schema.primary_key.is_empty() {
+        lines.push("# To keep only the newest row of each key, as a changelog needs:".into());
+        lines.push("# iceberg.table.primary-keys = \"id\"\n# iceberg.table.upsert-mode-enabled = true".into());
+    } else {
+        lines.push(option("iceberg.table.primary-keys", sample.schema.primary_key.clone()));
+        lines.push(option("iceberg.table.upsert-mode-enabled", true));
+    }
+    lines
+}
+
+fn sink(arguments: &Arguments, input: &str, table: &str, more: &[String]) -> String {
+    let catalog =
+        format!("iceberg.catalog.config {{ type = \"hadoop\", {} }}", option("warehouse", &*arguments.warehouse));
+    let own = [option("plugin_input", input), catalog, option("namespace", "lakehouse"), option("table", table)];
+    format!("  Iceberg {{\n{}  }}\n", indent(&[&own, more].concat(), 2))
+}
+
+/// Values are written as JSON, which keeps any text on its line and inside its quotes.
+fn option(name: &str, value: impl Into<Value>) -> String {
+    format!("{name} = {}", value.into())
+}
+
+fn indent(blocks: &[String], levels: usize) -> String {
+    blocks.iter().flat_map(|block| block.lines()).map(|line| format!("{}{line}\n", "  ".repeat(levels))).collect()
+}
+
+fn fields(columns: &[Column]) -> String {
+    let line = |Column { name, kind, .. }: &Column| {
+        let is_plain = name != "include" && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        format!("{} = {}", if is_plain { name.clone() } else { Value::from(&**name).to_string() }, type_name(kind))
+    };
+    format!(
+        "{{\n{}}}",
+        indent(&columns.iter().filter(|column| !column.name.is_empty()).map(line).collect::<Vec<_>>(), 1)
+    )
+}
+
+fn type_name(kind: &ColumnType) -> String {
+    match kind {
+        ColumnType::Row(columns) => fields(columns),
+        ColumnType::Array(element) => format!("[{}]", type_name(element)),
+        ColumnType::Decimal { .. } | ColumnType::Map { .. } | ColumnType::Null => {
+            Value::from(kind.to_string()).to_string()
+        }
+        simple => simple.to_string(),
+    }
+}
