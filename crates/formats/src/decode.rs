@@ -10,7 +10,7 @@ use frazil_core::{Error, Result, RowKind};
 use crate::columns::{Row, Rules};
 use crate::fault::Fault;
 use crate::growth::{Growing, Growth};
-use crate::json::infer::{Inference, MAX_COLUMNS};
+use crate::json::infer::{Guess, Inference, MAX_COLUMNS};
 use crate::skipped::Skipped;
 use crate::{Decoded, Decoder, Part};
 
@@ -19,9 +19,17 @@ pub(crate) trait Reader: Send {
     /// Adds the message's rows. If it stops, what it added is taken back.
     fn read(&mut self, message: &[u8], rows: &mut Rows) -> Result<(), Stop>;
 
+    /// Is called before each batch of messages.
+    fn begin_batch(&mut self) {}
+
     /// Adds the rows of a null payload.
     fn read_null(&mut self, _rows: &mut Rows) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// The columns that the format itself knows of. This may ask a registry.
+    fn columns(&self) -> Result<Vec<Column>> {
+        Ok(Vec::new())
     }
 
     /// Forgets what it has derived from the builders, which have been replaced.
@@ -80,7 +88,7 @@ impl Rows {
     }
 
     /// Makes room for a writer's columns, if the schema may grow.
-    pub fn admit(&self, columns: impl FnOnce() -> Result<Vec<Column>, Fault>) -> Result<(), Stop> {
+    pub fn admit(&self, columns: impl FnOnce() -> Result<Vec<Column>>) -> Result<(), Stop> {
         if let Some(growing) = &self.growing {
             growing.add(&columns()?, Growth::Declared);
         }
@@ -121,6 +129,7 @@ impl Decoder for Driver {
         let mut decoded = Decoded::default();
         // An earlier call may have failed halfway.
         self.rows.truncate(0);
+        self.reader.begin_batch();
         self.adopt_growth(&mut decoded)?;
         self.rows.message_of_row.reserve(messages.len());
         let (mut index, mut inferred) = (0, false);
@@ -134,7 +143,7 @@ impl Decoder for Driver {
                 self.rows.truncate(before);
                 match stop {
                     Stop::Bad(fault) if fault.is_new_field() && !inferred => {
-                        self.infer(&messages[index..]);
+                        self.infer(messages[index..].iter().flatten().copied(), Guess::Safe);
                         inferred = true;
                     }
                     Stop::Bad(fault) => {
@@ -157,14 +166,20 @@ impl Decoder for Driver {
 }
 
 impl Driver {
+    /// Grows the schema by what samples suggest, and by the schemas that they carry or name.
+    pub fn sample(&mut self, samples: &[&[u8]]) -> Result<()> {
+        self.infer(samples.iter().copied(), Guess::Bold);
+        self.decode(&samples.iter().copied().map(Some).collect::<Vec<_>>()).map(drop)
+    }
+
     /// Looks at all the remaining messages, so that `1` and a later `1.5` make a double.
-    fn infer(&self, messages: &[Option<&[u8]>]) {
-        let mut inference = Inference::new(self.rows.row.rules.case_sensitive, false);
-        for message in messages.iter().flatten() {
+    fn infer<'a>(&self, messages: impl Iterator<Item = &'a [u8]>, guess: Guess) {
+        let mut inference = Inference::new(self.rows.row.rules.case_sensitive, guess);
+        for message in messages {
             self.reader.json_rows(message).into_iter().for_each(|json| inference.observe(json));
         }
         if let Some(growing) = &self.rows.growing {
-            growing.add(&inference.columns(None), Growth::Inferred { limit: MAX_COLUMNS });
+            growing.add(&inference.columns(), Growth::Inferred { limit: MAX_COLUMNS });
         }
     }
 

@@ -47,7 +47,7 @@ impl Driver {
         let columns = table.schema.fields().iter().map(|field| match ColumnType::from_arrow(field.data_type()) {
             Some(kind) => {
                 let mut column = Column::new(field.name(), kind);
-                column.nullable = field.is_nullable();
+                column.nullable = !table.primary_key.contains(field.name());
                 Ok(column)
             }
             None => Err(Error::config(format!(

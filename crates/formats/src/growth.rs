@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use frazil_core::schema::{Column, ColumnType};
+use frazil_core::schema::{Column, ColumnType, MAX_DEPTH};
+use frazil_core::{Error, Result};
+
+/// How many columns, nested ones included, may come from writers' schemas.
+const MAX_DERIVED: usize = 20_000;
 
 #[derive(Debug)]
 pub(crate) struct Growing {
@@ -34,7 +38,7 @@ impl Growing {
         let mut known = self.columns.lock().unwrap_or_else(PoisonError::into_inner);
         let room = match growth {
             Growth::Inferred { limit } => limit.saturating_sub(count(&known)),
-            Growth::Declared => usize::MAX,
+            Growth::Declared => MAX_DERIVED.saturating_sub(count(&known)),
         };
         let mut grown = Vec::clone(&known);
         Merge { room, widen: matches!(growth, Growth::Declared), case_sensitive: self.case_sensitive }
@@ -100,4 +104,44 @@ fn count(columns: &[Column]) -> usize {
         }
     }
     columns.iter().map(|column| 1 + within(&column.kind)).sum()
+}
+
+/// Keeps the columns that are derived from a writer's schema finite, though its types may contain themselves.
+pub(crate) struct Derivable<T> {
+    enclosing: Vec<T>,
+    depth: usize,
+    columns: usize,
+}
+
+impl<T: PartialEq> Derivable<T> {
+    pub fn new() -> Self {
+        Self { enclosing: Vec::new(), depth: 0, columns: 0 }
+    }
+
+    /// The type that `derive` gives for `nested`, or a string for JSON text if `nested` is within itself.
+    pub fn nest(&mut self, nested: T, derive: impl FnOnce(&mut Self) -> Result<ColumnType>) -> Result<ColumnType> {
+        if self.enclosing.contains(&nested) {
+            return Ok(ColumnType::String);
+        }
+        self.enclosing.push(nested);
+        let kind = self.deepen(derive);
+        self.enclosing.pop();
+        kind
+    }
+
+    /// The type that `derive` gives, or a string for JSON text if it is too deep or a row with no columns.
+    pub fn deepen(&mut self, derive: impl FnOnce(&mut Self) -> Result<ColumnType>) -> Result<ColumnType> {
+        if self.depth == MAX_DEPTH {
+            return Ok(ColumnType::String);
+        }
+        self.depth += 1;
+        let kind = derive(self)?;
+        self.depth -= 1;
+        self.columns += if let ColumnType::Row(columns) = &kind { columns.len().max(1) } else { 1 };
+        if self.columns > MAX_DERIVED {
+            let error = Error::config(format!("the writer's schema has more than {MAX_DERIVED} columns"));
+            return Err(error.hint("declare the ones that you need in `schema`"));
+        }
+        Ok(if kind == ColumnType::Row(Vec::new()) { ColumnType::String } else { kind })
+    }
 }

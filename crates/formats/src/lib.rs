@@ -1,5 +1,4 @@
 //! Message bytes to and from Arrow batches.
-#![allow(dead_code, unused_imports)]
 //!
 //! A connector adds [`Format::read_options`] or [`Format::write_options`] to its own, builds a [`Format`] from what the
 //! job gave, and asks it for a [`Decoder`] or an [`Encoder`].
@@ -19,16 +18,23 @@
 
 #![warn(missing_docs)]
 
+mod assemble;
+mod avro;
+mod changelog;
 mod codec;
 mod columns;
 mod decode;
+mod delimited;
 mod encode;
 mod fault;
 mod format;
 mod growth;
 mod json;
+mod kind;
 mod options;
+mod protobuf;
 mod raw;
+mod registry;
 #[allow(unsafe_code)]
 mod simd;
 mod skipped;
@@ -38,6 +44,6 @@ mod value;
 mod view;
 
 pub use codec::{BadMessage, Decoded, Decoder, Encoded, Encoder, Part};
-pub use format::Format;
+pub use format::{Format, infer};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

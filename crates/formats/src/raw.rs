@@ -39,9 +39,9 @@ impl Raw {
         Ok(Self { kind: column.kind.clone(), width, little_endian, keeps_nulls: true })
     }
 
-    /// What a job with no schema reads: each payload that is not null, as text.
-    pub fn content() -> Self {
-        Self { kind: ColumnType::String, width: None, little_endian: false, keeps_nulls: false }
+    /// What a job with no schema reads: each payload as text.
+    pub fn content(keeps_nulls: bool) -> Self {
+        Self { kind: ColumnType::String, width: None, little_endian: false, keeps_nulls }
     }
 
     fn value<'a>(&self, message: &'a [u8]) -> Outcome<Scalar<'a>> {
@@ -71,6 +71,10 @@ impl Reader for Raw {
         row.begin();
         self.value(message).and_then(|value| row.claim_once(0).push(value)).map_err(|fault| row.blame(0, fault))?;
         Ok(row.end()?)
+    }
+
+    fn columns(&self) -> Result<Vec<Column>> {
+        Ok(vec![Column::new("content", self.kind.clone())])
     }
 
     fn read_null(&mut self, rows: &mut Rows) -> Result<(), Stop> {

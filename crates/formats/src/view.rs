@@ -1,7 +1,5 @@
 //! Arrow arrays read one value at a time, as every encoder does.
 
-use std::ops::Range;
-
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
@@ -83,8 +81,12 @@ impl<'a> Record<'a> {
 }
 
 impl<'a> Run<'a> {
+    pub fn is_text(self) -> bool {
+        matches!(self.view.cells, Cells::String(_))
+    }
+
     pub fn values(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        Range { start: self.start, end: self.end }.map(move |index| self.view.get(index))
+        (self.start..self.end).map(move |index| self.view.get(index))
     }
 }
 

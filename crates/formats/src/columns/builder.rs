@@ -282,7 +282,7 @@ impl Builder {
         }
     }
 
-    fn is_numeric(&self) -> bool {
+    pub fn is_numeric(&self) -> bool {
         use Values::{Bigint, Decimal, Double, Float, Int, Smallint, Tinyint};
         matches!(self.values, Tinyint(_) | Smallint(_) | Int(_) | Bigint(_) | Float(_) | Double(_) | Decimal { .. })
     }

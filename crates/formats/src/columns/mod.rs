@@ -6,8 +6,8 @@ mod finish;
 mod names;
 mod row;
 
-pub(crate) use builder::{Builder, Values};
-pub(crate) use names::position_of;
+pub(crate) use builder::{Builder, Map, Values};
+pub(crate) use names::{match_columns, position_of};
 pub(crate) use row::Row;
 
 use crate::value::Unit;

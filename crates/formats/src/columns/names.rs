@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use frazil_core::schema::Column;
 
-use crate::fault::excerpt;
+use crate::fault::{Fault, Outcome, excerpt};
 
 /// How many names beyond its columns' own a row remembers, and how long they may be.
 const MAX_LEARNT: usize = 1000;
@@ -154,4 +154,19 @@ pub(crate) fn position_of<'a>(
         let mut alike = names.enumerate().filter(|(_, name)| !case_sensitive && name.to_lowercase() == wanted);
         alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
     })
+}
+
+/// For each column, the index of the field of `owner` that it is written to. No column may be left out.
+pub(crate) fn match_columns(
+    columns: &[Column],
+    fields: &[&str],
+    case_sensitive: bool,
+    owner: &str,
+) -> Outcome<Vec<usize>> {
+    let mut taken = vec![false; fields.len()];
+    let find = |column: &Column| match position_of(&column.name, fields.iter().copied(), case_sensitive) {
+        Some(index) if !std::mem::replace(&mut taken[index], true) => Ok(index),
+        _ => Err(Fault::new(format!("{owner} has no field of its own for this column")).within(&column.name)),
+    };
+    columns.iter().map(find).collect()
 }

@@ -77,6 +77,12 @@ impl Row {
         self.names.key(key).skipped += 1;
     }
 
+    /// Counts a field that has a number in place of a name.
+    pub fn count_skipped_number(&mut self, number: usize) {
+        let key = self.names.find(Self::FIRST_KEY, format!("#{number}").as_bytes());
+        self.count_skipped(key);
+    }
+
     /// The builder that takes this row's value of a column, which `key` named.
     #[inline(always)]
     pub fn claim(&mut self, index: usize, key: usize) -> Outcome<&mut Builder> {

@@ -381,6 +381,21 @@ impl<'a> Cursor<'a> {
         Ok(&self.bytes[start..self.at])
     }
 
+    /// Like [`Self::skip`], but quick if the value is `known`: an object that has been checked before.
+    pub fn skip_expecting(&mut self, known: &[u8]) -> Outcome<&'a [u8]> {
+        if known.is_empty() || self.peek() != b'{' || !self.rest().starts_with(known) {
+            return self.skip();
+        }
+        self.at += known.len();
+        Ok(&self.bytes[self.at - known.len()..self.at])
+    }
+
+    /// Whether the object that [`Self::peek`] has shown starts with one of these names.
+    pub fn first_name_is(&self, names: &[&str]) -> bool {
+        let mut ahead = Self { ..*self };
+        ahead.open(b'}') && ahead.name().is_ok_and(|first| names.iter().any(|name| *name.as_bytes() == *first))
+    }
+
     fn skip_within(&mut self, levels: usize) -> Outcome {
         match self.peek() {
             b'"' => self.skip_string(),

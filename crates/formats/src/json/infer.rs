@@ -31,6 +31,14 @@ struct Object {
     by_name: HashMap<String, usize>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Guess {
+    /// For a running job, where a wrong type makes bad records.
+    Safe,
+    /// For a person to review: ISO 8601 text is a date or timestamp, and a field that is only ever null is a string.
+    Bold,
+}
+
 /// Gathers the fields of sample rows.
 pub(crate) struct Inference {
     root: Shape,
@@ -39,15 +47,14 @@ pub(crate) struct Inference {
 
 struct Walk {
     case_sensitive: bool,
-    dates: bool,
+    guess: Guess,
     room: usize,
 }
 
 impl Inference {
-    /// With `dates`, ISO 8601 text becomes a date or a timestamp.
-    pub fn new(case_sensitive: bool, dates: bool) -> Self {
+    pub fn new(case_sensitive: bool, guess: Guess) -> Self {
         // Fields that are only ever null take room here, but make no column.
-        Self { root: Shape::Unknown, walk: Walk { case_sensitive, dates, room: 10 * MAX_COLUMNS } }
+        Self { root: Shape::Unknown, walk: Walk { case_sensitive, guess, room: 10 * MAX_COLUMNS } }
     }
 
     /// Takes in an object or an array of objects. Anything else, and malformed JSON, teaches nothing.
@@ -63,9 +70,9 @@ impl Inference {
         drop(if cursor.peek() == b'[' { cursor.elements(|row, _| observe_row(row)) } else { observe_row(&mut cursor) });
     }
 
-    /// The columns in the order of first appearance. `unknown` is the type of a field that never had a value.
-    pub fn columns(&self, unknown: Option<&ColumnType>) -> Vec<Column> {
-        match self.root.column_type(unknown) {
+    /// The columns in the order of first appearance.
+    pub fn columns(&self) -> Vec<Column> {
+        match self.root.column_type((self.walk.guess == Guess::Bold).then_some(&ColumnType::String)) {
             Some(ColumnType::Row(columns)) => columns,
             _ => Vec::new(),
         }
@@ -118,12 +125,14 @@ impl Walk {
         match value {
             b"true" | b"false" => ColumnType::Boolean,
             [b'-' | b'0'..=b'9', ..] => number_type(value),
-            [b'"', text @ .., b'"'] if self.dates && text.get(4) == Some(&b'-') => match time::has_offset(text) {
-                Some(true) => ColumnType::TimestampTz,
-                Some(false) if text.len() > 10 => ColumnType::Timestamp,
-                Some(false) if text.len() == 10 => ColumnType::Date,
-                _ => ColumnType::String,
-            },
+            [b'"', text @ .., b'"'] if self.guess == Guess::Bold && text.get(4) == Some(&b'-') => {
+                match time::has_offset(text) {
+                    Some(true) => ColumnType::TimestampTz,
+                    Some(false) if text.len() > 10 => ColumnType::Timestamp,
+                    Some(false) if text.len() == 10 => ColumnType::Date,
+                    _ => ColumnType::String,
+                }
+            }
             _ => ColumnType::String,
         }
     }

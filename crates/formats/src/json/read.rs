@@ -2,7 +2,7 @@
 
 use super::cursor::{Cursor, ShortNumber};
 use super::infer;
-use crate::columns::{Builder, Row, Values};
+use crate::columns::{Builder, Map, Row, Values};
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::value::{Logical, Scalar, number};
 
@@ -178,6 +178,11 @@ fn read_nested(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
             })?;
             map.end()
         }
+        // Kafka Connect writes a map whose keys are not strings as pairs.
+        (Values::Map(map), b'[') => {
+            cursor.elements(|cursor, index| read_pair(cursor, map).map_err(|fault| fault.at(index)))?;
+            map.end()
+        }
         (Values::Row(row), b'[') => read_positions(cursor, row),
         (_, b'{') if builder.logical.is_some_and(|logical| !logical.is_temporal()) => {
             let [scale, digits] = super::pick(cursor, ["scale", "value"])?;
@@ -191,4 +196,13 @@ fn read_nested(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
         (Values::String(strings), _) => cursor.compact_into(&mut strings.data).map(|()| strings.end()),
         _ => Err(Fault::new(format!("{} is not a valid {}", excerpt(cursor.skip()?), builder.kind))),
     }
+}
+
+fn read_pair(cursor: &mut Cursor<'_>, map: &mut Map) -> Outcome {
+    let (no_pair, before) = (|| Fault::new("a map's entry is not a key and a value"), map.values.len());
+    if cursor.peek() != b'[' {
+        return Err(no_pair());
+    }
+    cursor.elements(|cursor, index| read_value(cursor, if index == 0 { &mut map.keys } else { &mut map.values }))?;
+    if map.values.len() == before + 1 { Ok(()) } else { Err(no_pair()) }
 }

@@ -2,15 +2,19 @@
 
 use crate::encode::{Change, Writer};
 use crate::fault::{Fault, Outcome};
-use crate::value::Scalar;
+use crate::value::{Fit, Scalar, Unit, number};
 use crate::view::{Record, Value};
 
-/// How JSON is written.
+/// How values are spelt.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Style {
     /// What goes between a timestamp's date and time.
     pub separator: u8,
     pub omit_nulls: bool,
+    /// Times and timestamps are numbers of this unit.
+    pub epoch_unit: Option<Unit>,
+    /// Dates, decimals and maps are spelt as Kafka Connect's schemas require.
+    pub as_connect: bool,
 }
 
 impl Writer for Style {
@@ -20,6 +24,21 @@ impl Writer for Style {
 }
 
 impl Style {
+    /// A time or timestamp as a number, if that is the style.
+    pub fn counted(self, value: Scalar<'_>) -> Fit<Scalar<'_>> {
+        match (value, self.epoch_unit) {
+            (Scalar::Time(micros) | Scalar::Timestamp { micros, .. }, Some(unit)) => {
+                unit.count(micros).map(Scalar::Integer)
+            }
+            _ => Ok(value),
+        }
+    }
+
+    /// What an error calls the spelling that a value does not fit.
+    pub fn target(self, otherwise: &str) -> String {
+        self.epoch_unit.map_or_else(|| otherwise.to_owned(), |unit| format!("{unit}; set a finer `epoch_unit`"))
+    }
+
     pub fn write_record(self, record: Record<'_>, out: &mut Vec<u8>) -> Outcome {
         out.push(b'{');
         let start = out.len();
@@ -36,7 +55,27 @@ impl Style {
     pub fn write_value(self, value: Value<'_>, out: &mut Vec<u8>) -> Outcome {
         match value {
             Value::Null => out.extend_from_slice(b"null"),
-            Value::Scalar(scalar) => write_scalar(scalar, self.separator, out)?,
+            Value::Scalar(Scalar::Date(days)) if self.as_connect => {
+                write_scalar(Scalar::Integer(days.into()), self.separator, out)?
+            }
+            Value::Scalar(Scalar::Decimal(digits, _)) if self.as_connect => {
+                write_scalar(Scalar::Bytes(&number::to_signed_bytes(digits)), self.separator, out)?;
+            }
+            Value::Scalar(scalar) => {
+                let spelt = self.counted(scalar).map_err(|misfit| misfit.explain(scalar, self.target("JSON")))?;
+                write_scalar(spelt, self.separator, out)?;
+            }
+            Value::Map(keys, values) if self.as_connect && !keys.is_text() => {
+                out.push(b'[');
+                for (index, (key, value)) in keys.values().zip(values.values()).enumerate() {
+                    out.extend_from_slice(if index > 0 { b",[" } else { b"[" });
+                    self.write_value(key, out)?;
+                    out.push(b',');
+                    self.write_value(value, out)?;
+                    out.push(b']');
+                }
+                out.push(b']');
+            }
             Value::Row(record) => self.write_record(record, out)?,
             Value::Array(elements) => {
                 out.push(b'[');
@@ -89,6 +128,13 @@ fn write_quoted(scalar: Scalar<'_>, separator: u8, out: &mut Vec<u8>) -> Outcome
         out.push(b'"');
     }
     Ok(())
+}
+
+/// The name of an object's field, after a comma unless `index` is 0.
+pub(crate) fn write_name(name: &[u8], index: usize, out: &mut Vec<u8>) {
+    out.extend((index > 0).then_some(b','));
+    write_string(name, out);
+    out.push(b':');
 }
 
 pub(crate) fn write_string(mut text: &[u8], out: &mut Vec<u8>) {

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use frazil_core::schema::ColumnType::{
     Bigint, Boolean, Bytes, Date, Double, Float, Int, String as Text, Time, Timestamp, TimestampTz, Tinyint,
 };
@@ -255,11 +257,7 @@ fn a_decoder_is_reused() {
 
 #[test]
 fn random_rows_survive_a_round_trip_and_damaged_neighbours() {
-    for seed in 0..300 {
-        let (schema, rows) = random::table(seed, random::ANYTHING);
-        let messages = assert_round_trip(&Format::json(), &schema, &rows);
-        assert_damage_is_contained(&Format::json(), &schema, &messages, seed);
-    }
+    assert_holds_random_tables(&Format::json(), random::ANYTHING);
 }
 
 #[test]
@@ -302,4 +300,34 @@ fn values_agree_with_serde_json_and_the_standard_library() {
         let written: Value = serde_json::from_slice(&encode(&Format::json(), &batch(&rows))[0]).unwrap();
         assert_eq!(written["s"], text);
     }
+}
+
+#[test]
+fn options_change_how_json_is_written() {
+    let schema = schema(&[("at", Timestamp), ("note", Text)]);
+    let row = [r#"{"at":"2026-03-08 02:30:00.5"}"#];
+    let written = |options| write(&format(options), &schema, &row).remove(0);
+    assert_eq!(written(json!({"timestamp_format": "sql", "omit_null_fields": true})), row[0]);
+    assert_eq!(written(json!({"epoch_unit": "milliseconds"})), r#"{"at":1772937000500,"note":null}"#);
+    assert_eq!(
+        written(json!({"epoch_unit": "seconds"})),
+        "0 at: 2026-03-08T02:30:00.5 would lose digits as seconds; set a finer `epoch_unit`"
+    );
+    assert_eq!(
+        read(&format(json!({"fail_on_missing_field": true})), &schema, &row),
+        ["0 note: the field is missing, and `fail_on_missing_field` is set"]
+    );
+}
+
+#[test]
+fn an_encoder_follows_the_schema_and_takes_any_arrow_spelling_of_a_type() {
+    use arrow::array::{ArrayRef, StringViewArray, TimestampNanosecondArray, UInt64Array};
+    let first =
+        batch(&RecordBatch::try_from_iter([("n", Arc::new(UInt64Array::from(vec![u64::MAX])) as ArrayRef)]).unwrap());
+    let at = TimestampNanosecondArray::from(vec![1_500_000_000]).with_timezone("Asia/Shanghai");
+    let columns = [("s", Arc::new(StringViewArray::from(vec!["x"])) as ArrayRef), ("at", Arc::new(at))];
+    let second = batch(&RecordBatch::try_from_iter(columns).unwrap());
+    let mut encoder = Format::json().encoder(first.table()).unwrap();
+    assert_eq!(encoder.encode(&first).unwrap().message(0).unwrap(), br#"{"n":18446744073709551615}"#);
+    assert_eq!(encoder.encode(&second).unwrap().message(0).unwrap(), br#"{"s":"x","at":"1970-01-01T00:00:01.5Z"}"#);
 }

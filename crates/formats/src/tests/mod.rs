@@ -1,7 +1,13 @@
 //! Tests through the public interface, and what they share.
 
+mod avro;
+mod changelog;
+mod delimited;
+mod inference;
 mod json;
+mod protobuf;
 mod random;
+mod registry;
 
 use arrow::array::RecordBatch;
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
@@ -89,6 +95,28 @@ fn lines(decoded: &Decoded) -> Vec<String> {
 
 fn read(format: &Format, schema: &DeclaredSchema, messages: &[impl AsRef<[u8]>]) -> Vec<String> {
     lines(&decode(format, schema, messages))
+}
+
+/// The messages of rows that are given as JSON, and each row that cannot be written.
+fn write(format: &Format, schema: &DeclaredSchema, rows: &[&str]) -> Vec<String> {
+    let batch = batch(&decode(&Format::json(), schema, rows).parts[0].rows);
+    let encoded = format.encoder(batch.table()).unwrap().encode(&batch).unwrap();
+    let messages = encoded.messages().flatten().map(|message| message.escape_ascii().to_string().replace("\\\"", "\""));
+    messages.chain(lines(&Decoded { parts: Vec::new(), rejected: encoded.rejected.clone() })).collect()
+}
+
+/// Each column as `name type`.
+fn described(columns: &[Column]) -> Vec<String> {
+    columns.iter().map(|column| format!("{} {}", column.name, column.kind)).collect()
+}
+
+/// Checks random tables for a round trip, and for damage that spreads.
+fn assert_holds_random_tables(format: &Format, limits: random::Limits) {
+    for seed in 0..120 {
+        let (schema, rows) = random::table(seed, limits);
+        let messages = assert_round_trip(format, &schema, &rows);
+        assert_damage_is_contained(format, &schema, &messages, seed);
+    }
 }
 
 /// Encodes and decodes, and checks that nothing changed. Returns the messages.

@@ -155,7 +155,7 @@ impl<'a> Scalar<'a> {
     pub fn time(self, unit: Option<Unit>) -> Fit<i64> {
         match self {
             Self::Time(micros) => Ok(micros),
-            Self::Text(text) => time::parse_time(text.trim_ascii()),
+            Self::Text(text) if unit.is_none() || text.contains(&b':') => time::parse_time(text.trim_ascii()),
             _ => {
                 let count = self.integer()?;
                 time::time_of_day(count, unit.ok_or(Misfit::NoUnit)?)

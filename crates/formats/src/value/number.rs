@@ -90,6 +90,12 @@ pub(crate) fn from_signed_bytes(bytes: &[u8]) -> Fit<i128> {
     })
 }
 
+/// The inverse of [`from_signed_bytes`], in as few bytes as possible and at least one.
+pub(crate) fn to_signed_bytes(digits: i128) -> Vec<u8> {
+    let spare_bits = if digits < 0 { digits.leading_ones() } else { digits.leading_zeros() } - 1;
+    digits.to_be_bytes()[spare_bits as usize / 8..].to_vec()
+}
+
 /// The shortest text that reads back as the same float.
 pub(crate) fn write_float<T: lexical_core::ToLexical + Into<f64>>(value: T, out: &mut Vec<u8>) {
     let mut buffer = [0; lexical_core::BUFFER_SIZE];

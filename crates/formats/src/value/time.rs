@@ -22,6 +22,12 @@ pub(crate) enum Unit {
     Nanoseconds = 9,
 }
 
+impl std::fmt::Display for Unit {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 impl Unit {
     /// Nanoseconds are rounded down.
     #[inline]

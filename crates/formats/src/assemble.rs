@@ -1,0 +1,162 @@
+//! Each format's reader and writer, put together from its settings.
+
+use std::sync::Arc;
+
+use frazil_core::schema::Column;
+use frazil_core::{Error, Result, TableName};
+use prost_reflect::MessageDescriptor;
+
+use crate::avro::{AvroReader, AvroWriter, DebeziumReader, DebeziumWriter, Derivation, Dialect};
+use crate::changelog::{ConnectWriter, EventWriter, WrappedReader};
+use crate::decode::Reader;
+use crate::delimited::{Csv, Delimited};
+use crate::encode::Writer;
+use crate::json::{self, JsonReader};
+use crate::kind::Kind;
+use crate::options::{Settings, warn_once};
+use crate::protobuf::{self, IndexedFile, IndexedReader, ProtobufReader, ProtobufWriter};
+use crate::raw::Raw;
+use crate::registry::{FramedReader, FramedWriter, Language, Source, Subject};
+use crate::value::Unit;
+
+/// `columns` are the declared ones, and may be none. A registry is not asked yet.
+pub(crate) fn reader(settings: &Arc<Settings>, topic: Option<&str>, columns: &[Column]) -> Result<Box<dyn Reader>> {
+    let Some(subject) = settings.subject_of(topic) else { return bare_reader(settings, columns) };
+    if settings.kind.is_avro() && settings.avro_schema.is_some()
+        || settings.kind.is_protobuf() && settings.protobuf_schema.is_some()
+    {
+        warn_once(
+            "the schema in the job is not used for reading: each message names its own in the registry".to_owned(),
+        );
+    }
+    let settings = settings.clone();
+    Ok(Box::new(FramedReader::new(subject, move |source| {
+        Ok(match source.language {
+            Language::Avro if settings.kind == Kind::DebeziumAvro => {
+                Box::new(DebeziumReader::new(source, settings.table_filter.clone())?)
+            }
+            Language::Avro => Box::new(AvroReader::new(source)?),
+            Language::Protobuf => {
+                Box::new(IndexedReader::new(IndexedFile::compile(source)?, settings.protobuf_message_name.as_deref())?)
+            }
+            Language::Json => Box::new(JsonReader { schema: Some(source.clone()) }),
+        })
+    })))
+}
+
+fn bare_reader(settings: &Arc<Settings>, columns: &[Column]) -> Result<Box<dyn Reader>> {
+    Ok(match settings.kind {
+        Kind::Avro if columns.is_empty() && settings.avro_schema.is_none() => {
+            return Err(Error::config("the format avro needs `schema` or `avro_schema`").option("format"));
+        }
+        Kind::Avro => {
+            Box::new(AvroReader::new(&settings.avro_source(columns)?).map_err(|e| settings.blame(e, "avro_schema"))?)
+        }
+        Kind::Protobuf => Box::new(ProtobufReader(settings.protobuf_message()?)),
+        _ if columns.is_empty() && !settings.rules.infer => Box::new(Raw::content(settings.kind == Kind::Raw)),
+        Kind::Raw => Box::new(Raw::new(columns, settings.little_endian)?),
+        Kind::Text => Box::new(settings.text(columns)?),
+        Kind::Csv => Box::new(settings.csv(columns)?),
+        Kind::Events(tool) => Box::new(WrappedReader::new(Some(tool), settings.clone())),
+        Kind::Connect => Box::new(WrappedReader::new(None, settings.clone())),
+        Kind::Json | Kind::Framed(_) | Kind::DebeziumAvro => Box::new(JsonReader { schema: None }),
+    })
+}
+
+pub(crate) fn writer(
+    settings: &Arc<Settings>,
+    topic: Option<&str>,
+    table: &TableName,
+    columns: &[Column],
+) -> Result<Box<dyn Writer>> {
+    if let Some(subject) = settings.subject_of(topic) {
+        return Ok(Box::new(framed_writer(settings.clone(), subject, columns.to_vec())?));
+    }
+    let (style, case_sensitive) = (settings.style, settings.rules.case_sensitive);
+    Ok(match settings.kind {
+        Kind::Raw => Box::new(Raw::new(columns, settings.little_endian)?),
+        Kind::Text => Box::new(settings.text(columns)?),
+        Kind::Csv => Box::new(settings.csv(columns)?),
+        Kind::Avro => {
+            let writer = AvroWriter::new(&settings.avro_source(columns)?, columns, case_sensitive);
+            Box::new(writer.map_err(|error| settings.blame(error, "avro_schema"))?)
+        }
+        Kind::Protobuf => Box::new(ProtobufWriter::new(settings.protobuf_message()?, columns, case_sensitive, style)?),
+        Kind::Events(tool) => Box::new(EventWriter::new(tool, table, style)),
+        Kind::Connect if settings.writes_envelope => Box::new(ConnectWriter::new(columns, style)?),
+        Kind::Connect | Kind::Json | Kind::Framed(_) | Kind::DebeziumAvro => Box::new(style),
+    })
+}
+
+fn framed_writer(settings: Arc<Settings>, subject: Subject, columns: Vec<Column>) -> Result<FramedWriter> {
+    let register = settings.auto_register;
+    let source = match subject.language {
+        Language::Avro if settings.kind == Kind::DebeziumAvro => Some(settings.avro_derivation()?.envelope(&columns)),
+        Language::Avro if register || settings.avro_schema.is_some() => Some(settings.avro_source(&columns)?),
+        Language::Protobuf => settings.protobuf_schema.as_ref().map(|text| Source::new(Language::Protobuf, text)),
+        Language::Json if register => Some(json::schema::derive(&columns, settings.style)),
+        _ => None,
+    };
+    FramedWriter::new(subject, source, register, move |source| {
+        let (style, case_sensitive) = (settings.style, settings.rules.case_sensitive);
+        Ok(match source.language {
+            Language::Avro if settings.kind == Kind::DebeziumAvro => Box::new(DebeziumWriter::new(source, &columns)?),
+            Language::Avro => Box::new(AvroWriter::new(source, &columns, case_sensitive)?),
+            Language::Protobuf => {
+                let file = IndexedFile::compile(source)?;
+                let message = protobuf::message_named(&file.descriptor, settings.protobuf_message_name.as_deref())?;
+                Box::new(ProtobufWriter::new(message, &columns, case_sensitive, style)?.indexed(&file))
+            }
+            Language::Json => Box::new(style),
+        })
+    })
+}
+
+impl Settings {
+    fn subject_of(&self, topic: Option<&str>) -> Option<Subject> {
+        let after_topic = || topic.map(|topic| format!("{topic}-{}", if self.is_key { "key" } else { "value" }));
+        let name = self.subject.clone().or_else(after_topic);
+        Some(Subject { registry: self.registry.clone()?, language: self.kind.language()?, name })
+    }
+
+    fn text(&self, columns: &[Column]) -> Result<Delimited> {
+        Delimited::text(columns, &self.delimiter, &self.null_literal, self.style)
+    }
+
+    fn csv(&self, columns: &[Column]) -> Result<Csv> {
+        Csv::new(columns, &self.delimiter, &self.null_literal, self.quoting.clone(), self.style)
+    }
+
+    /// A bare datum must match what SeaTunnel or Flink derive. A registered schema is free to lose nothing.
+    fn avro_derivation(&self) -> Result<Derivation> {
+        let (dialect, unit) = match self.kind {
+            Kind::Avro => (Dialect::Seatunnel, Unit::Milliseconds),
+            _ => (Dialect::Flink, Unit::Microseconds),
+        };
+        Derivation::new(self.avro_dialect.unwrap_or(dialect), self.rules.epoch_unit.unwrap_or(unit))
+    }
+
+    fn avro_source(&self, columns: &[Column]) -> Result<Source> {
+        match &self.avro_schema {
+            Some(text) => Ok(Source::new(Language::Avro, text)),
+            None => Ok(self.avro_derivation()?.source(columns)),
+        }
+    }
+
+    fn protobuf_message(&self) -> Result<MessageDescriptor> {
+        let file = match (&self.protobuf_schema, &self.protobuf_descriptor_file) {
+            (Some(text), _) => protobuf::compile(&Source::new(Language::Protobuf, text))
+                .map_err(|e| self.blame(e, "protobuf_schema"))?,
+            (_, Some(path)) => protobuf::load_descriptors(path)?,
+            _ => {
+                let error = Error::config("the format protobuf needs `protobuf_schema` or `protobuf_descriptor_file`");
+                return Err(error.option("format"));
+            }
+        };
+        protobuf::message_named(&file, self.protobuf_message_name.as_deref())
+    }
+
+    fn blame(&self, error: Error, option: &str) -> Error {
+        error.option(if self.is_key { format!("key_{option}") } else { option.to_owned() })
+    }
+}

@@ -1,0 +1,289 @@
+//! Rows as datums of any schema whose fields have the columns' names.
+
+use frazil_core::Result;
+use frazil_core::schema::{Column, ColumnType};
+
+use super::schema::{Field, Id, Schema, Shape, Type};
+use crate::columns::match_columns;
+use crate::encode::{Change, Writer};
+use crate::fault::{Fault, Outcome};
+use crate::growth::Derivable;
+use crate::registry::Source;
+use crate::value::{Fit, Logical, Misfit, Scalar, number};
+use crate::view::{Record, Value};
+
+pub(crate) struct AvroWriter {
+    schema: Schema,
+    step: Step,
+    /// The datum is the only column's value, and no record.
+    is_bare: bool,
+}
+
+enum Step {
+    Scalar(Id),
+    Array(Box<Step>),
+    Map(Box<Step>),
+    Record(Vec<FieldStep>),
+    /// The branches for null and for every other value.
+    Union(Option<usize>, Option<(usize, Box<Step>)>),
+}
+
+enum FieldStep {
+    Column {
+        index: usize,
+        name: String,
+        step: Step,
+    },
+    /// The encoded default of a field that has no column.
+    Constant(Vec<u8>),
+}
+
+impl AvroWriter {
+    pub fn new(source: &Source, columns: &[Column], case_sensitive: bool) -> Result<Self> {
+        let schema = Schema::parse(source)?;
+        let root = schema.root;
+        Self::of_type(schema, root, columns, case_sensitive)
+    }
+
+    pub(super) fn of_type(schema: Schema, id: Id, columns: &[Column], case_sensitive: bool) -> Result<Self> {
+        let has_record = schema.alternatives(id).iter().any(|id| matches!(schema.shape(*id), Shape::Record(_)));
+        let is_bare = columns.len() == 1 && !has_record;
+        let kind = if is_bare { columns[0].kind.clone() } else { ColumnType::Row(columns.to_vec()) };
+        let step = Planner { schema: &schema, case_sensitive }.step(id, &kind).map_err(Fault::into_config_error)?;
+        Ok(Self { schema, step, is_bare })
+    }
+}
+
+impl Writer for AvroWriter {
+    fn write(&mut self, record: Record<'_>, _change: Change, out: &mut Vec<u8>) -> Outcome {
+        self.step.write(&self.schema, if self.is_bare { record.get(0) } else { Value::Row(record) }, out)
+    }
+}
+
+struct Planner<'a> {
+    schema: &'a Schema,
+    case_sensitive: bool,
+}
+
+impl Planner<'_> {
+    fn step(&self, id: Id, kind: &ColumnType) -> Outcome<Step> {
+        use ColumnType::{Array, Map, Row};
+        Ok(match (self.schema.shape(id), kind) {
+            (Shape::Union(branches), _) => {
+                let is_null = |branch: &Id| matches!(self.schema.shape(*branch), Shape::Null);
+                let mut others: Vec<_> = branches.iter().enumerate().filter(|(_, branch)| !is_null(branch)).collect();
+                others.sort_by_key(|(_, branch)| self.distance(**branch, kind));
+                let mut steps = others.iter().map(|(index, branch)| Ok((*index, self.step(**branch, kind)?.into())));
+                let first = steps
+                    .next()
+                    .map(|first: Outcome<_>| first.or_else(|fault| steps.find_map(Result::ok).ok_or(fault)));
+                Step::Union(branches.iter().position(is_null), first.transpose()?)
+            }
+            (Shape::Array(item), Array(element)) => Step::Array(self.step(*item, element)?.into()),
+            (Shape::Map(item), Map { value, .. }) => Step::Map(self.step(*item, value)?.into()),
+            (Shape::Record(fields), Row(columns)) => Step::Record(self.fields(fields, columns)?),
+            (_, ColumnType::Null) => Step::Scalar(id),
+            (Shape::Array(_) | Shape::Map(_) | Shape::Record(_), _) | (_, Array(_) | Map { .. } | Row(_)) => {
+                return Err(Fault::new(format!("the Avro schema has another shape here than {kind}")));
+            }
+            _ => Step::Scalar(id),
+        })
+    }
+
+    /// How badly a union's branch suits a column.
+    fn distance(&self, branch: Id, kind: &ColumnType) -> u8 {
+        use ColumnType::{Bigint, Double, Float, Int, Smallint, String, Timestamp, TimestampTz, Tinyint};
+        match (self.schema.column_type(branch, &mut Derivable::new()), kind) {
+            (Ok(own), _) if std::mem::discriminant(&own) == std::mem::discriminant(kind) => 0,
+            (Ok(Int | Bigint), Tinyint | Smallint | Int | Bigint) | (Ok(Double), Float) => 1,
+            (Ok(Timestamp | TimestampTz), Timestamp | TimestampTz) => 1,
+            (Ok(String), _) => 2,
+            _ => 3,
+        }
+    }
+
+    fn fields(&self, fields: &[Field], columns: &[Column]) -> Outcome<Vec<FieldStep>> {
+        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+        let field_of_column = match_columns(columns, &names, self.case_sensitive, "the Avro schema")?;
+        let plan = |(position, field): (usize, &Field)| match field_of_column.iter().position(|own| *own == position) {
+            Some(index) => {
+                let Column { name, kind, .. } = &columns[index];
+                let step = self.step(field.id, kind).map_err(|fault| fault.within(name))?;
+                Ok(FieldStep::Column { index, name: name.clone(), step })
+            }
+            None => self
+                .constant(field.id, field.default.as_ref().unwrap_or_default())
+                .map(FieldStep::Constant)
+                .ok_or_else(|| {
+                    Fault::new(format!("the Avro schema's field `{}` has neither a column nor a default", field.name))
+                }),
+        };
+        fields.iter().enumerate().map(plan).collect()
+    }
+
+    /// The encoding of a default, if it suits the type.
+    fn constant(&self, id: Id, default: &serde_json::Value) -> Option<Vec<u8>> {
+        use serde_json::Value as Json;
+        let mut out = Vec::new();
+        let scalar = |value: Scalar<'_>| {
+            let mut out = Vec::new();
+            write_stored(self.schema.shape(id), value, &mut out).ok().map(|()| out)
+        };
+        match (self.schema.shape(id), default) {
+            (Shape::Null, Json::Null) => {}
+            (Shape::Union(branches), _) => {
+                let suits = |(index, branch): (usize, &Id)| Some((index, self.constant(*branch, default)?));
+                let (index, value) = branches.iter().enumerate().find_map(suits)?;
+                write_long(index as i64, &mut out);
+                out.extend(value);
+            }
+            (Shape::Array(item), Json::Array(items)) => {
+                let write = |item_default, out: &mut Vec<u8>| {
+                    self.constant(*item, item_default).map(|v| out.extend(v)).ok_or(())
+                };
+                write_items(items.iter(), &mut out, write).ok()?;
+            }
+            (Shape::Map(item), Json::Object(entries)) => {
+                let write = |(key, value): (&String, _), out: &mut Vec<u8>| {
+                    write_bytes(key.as_bytes(), out);
+                    self.constant(*item, value).map(|value| out.extend(value)).ok_or(())
+                };
+                write_items(entries.iter(), &mut out, write).ok()?;
+            }
+            (Shape::Record(fields), Json::Object(values)) => {
+                for field in fields {
+                    // Only a record's own default could lead back to that record for ever.
+                    let own = field.default.as_ref().filter(|default| !default.is_object() && !default.is_array());
+                    out.extend(self.constant(field.id, values.get(&field.name).or(own)?)?);
+                }
+            }
+            (Shape::Bytes | Shape::Fixed(_), Json::String(text)) => {
+                let bytes: Vec<_> = text.chars().map(|byte| u8::try_from(byte).ok()).collect::<Option<_>>()?;
+                return scalar(Scalar::Bytes(&bytes));
+            }
+            (_, Json::String(text)) => return scalar(Scalar::Text(text.as_bytes())),
+            (_, Json::Bool(value)) => return scalar(Scalar::Boolean(*value)),
+            (_, Json::Number(number)) => return scalar(Scalar::Number(number.to_string().as_bytes())),
+            _ => return None,
+        }
+        Some(out)
+    }
+}
+
+impl Step {
+    fn write(&self, schema: &Schema, value: Value<'_>, out: &mut Vec<u8>) -> Outcome {
+        match (self, value) {
+            (Self::Union(Some(null), _), Value::Null) => write_long(*null as i64, out),
+            (Self::Union(_, Some((branch, step))), _) => {
+                write_long(*branch as i64, out);
+                step.write(schema, value, out)?;
+            }
+            (Self::Scalar(id), Value::Null) if matches!(schema.shape(*id), Shape::Null) => {}
+            (Self::Scalar(id), Value::Scalar(scalar)) => {
+                write_scalar(&schema.types[*id], scalar, out)
+                    .map_err(|misfit| misfit.explain(scalar, describe(schema, *id)))?;
+            }
+            (Self::Array(item), Value::Array(items)) => {
+                write_items(items.values().enumerate(), out, |(index, value), out| {
+                    item.write(schema, value, out).map_err(|fault| fault.at(index))
+                })?;
+            }
+            (Self::Map(item), Value::Map(keys, values)) => {
+                write_items(keys.values().zip(values.values()), out, |(key, value), out| {
+                    let Value::Scalar(key) = key else { return Err(Fault::new("Avro has no nested or null map keys")) };
+                    let mut text = Vec::new();
+                    key.write_printable(b'T', &mut text).map_err(|misfit| misfit.explain(key, "an Avro key"))?;
+                    write_bytes(&text, out);
+                    item.write(schema, value, out).map_err(|fault| fault.at(key.shown()))
+                })?;
+            }
+            (Self::Record(fields), Value::Row(record)) => {
+                for field in fields {
+                    match field {
+                        FieldStep::Constant(bytes) => out.extend_from_slice(bytes),
+                        FieldStep::Column { index, name, step } => {
+                            step.write(schema, record.get(*index), out).map_err(|fault| fault.within(name))?;
+                        }
+                    }
+                }
+            }
+            (_, Value::Null) => return Err(Fault::new("the value is null, which the Avro schema does not allow here")),
+            _ => return Err(Fault::new("the Avro schema allows only null here")),
+        }
+        Ok(())
+    }
+}
+
+fn describe(schema: &Schema, id: Id) -> String {
+    match (schema.shape(id), schema.types[id].logical) {
+        (_, Some(Logical::Time(unit) | Logical::Timestamp { unit, .. })) => format!("Avro time in {unit}"),
+        (Shape::Enum(symbols), _) => format!("Avro enum of {}", symbols.join(", ")),
+        (Shape::Fixed(size), None) => format!("Avro fixed of {size} bytes"),
+        _ => format!("Avro {}", schema.column_type(id, &mut Derivable::new()).unwrap_or(ColumnType::Null)),
+    }
+}
+
+fn write_scalar(kind: &Type, value: Scalar<'_>, out: &mut Vec<u8>) -> Fit<()> {
+    let count = match (kind.logical, value) {
+        (Some(Logical::Decimal { precision, scale }), _) => {
+            let bytes = number::to_signed_bytes(value.decimal(precision, scale)?);
+            let Shape::Fixed(size) = kind.shape else { return write_stored(&kind.shape, Scalar::Bytes(&bytes), out) };
+            out.extend(std::iter::repeat_n(
+                (bytes[0] as i8 >> 7) as u8,
+                size.checked_sub(bytes.len()).ok_or(Misfit::Range)?,
+            ));
+            out.extend(bytes);
+            return Ok(());
+        }
+        _ if matches!(kind.shape, Shape::String) => return write_stored(&kind.shape, value, out),
+        (None, _) | (_, Scalar::Integer(_)) => return write_stored(&kind.shape, value, out),
+        (Some(Logical::Time(unit)), _) => unit.count(value.time(None)?)?,
+        (Some(Logical::Timestamp { unit, .. }), _) => unit.count(value.timestamp(None)?)?,
+        (Some(_), _) => value.date()?.into(),
+    };
+    write_stored(&kind.shape, Scalar::Integer(count), out)
+}
+
+fn write_stored(shape: &Shape, value: Scalar<'_>, out: &mut Vec<u8>) -> Fit<()> {
+    match shape {
+        Shape::Boolean => out.push(value.boolean()?.into()),
+        Shape::Int => write_long(value.integer::<i32>()?.into(), out),
+        Shape::Long => write_long(value.integer()?, out),
+        Shape::Float => out.extend(value.float()?.to_le_bytes()),
+        Shape::Double => out.extend(value.double()?.to_le_bytes()),
+        Shape::Bytes => write_bytes(value.bytes()?, out),
+        Shape::String => write_bytes(&value.text()?, out),
+        Shape::Fixed(size) if value.bytes()?.len() == *size => out.extend_from_slice(value.bytes()?),
+        Shape::Uuid => out.extend(uuid::Uuid::try_parse_ascii(value.bytes()?).map_err(|_| Misfit::Type)?.as_bytes()),
+        Shape::Enum(symbols) => {
+            let text = value.text()?;
+            write_long(symbols.iter().position(|symbol| symbol.as_bytes() == &*text).ok_or(Misfit::Type)? as i64, out);
+        }
+        _ => return Err(Misfit::Type),
+    }
+    Ok(())
+}
+
+fn write_items<T, E>(
+    items: impl ExactSizeIterator<Item = T>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>) -> Result<(), E>,
+) -> Result<(), E> {
+    if items.len() > 0 {
+        write_long(items.len() as i64, out);
+    }
+    for item in items {
+        write(item, out)?;
+    }
+    out.push(0);
+    Ok(())
+}
+
+pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    write_long(bytes.len() as i64, out);
+    out.extend_from_slice(bytes);
+}
+
+pub(super) fn write_long(value: i64, out: &mut Vec<u8>) {
+    prost::encoding::encode_varint((value << 1 ^ value >> 63) as u64, out);
+}

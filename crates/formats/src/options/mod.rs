@@ -1,0 +1,224 @@
+//! The formats' options, checked and gathered.
+
+mod specs;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use frazil_core::{Error, OptionSpec, Options, Result};
+use serde::de::DeserializeOwned;
+pub(crate) use specs::Scope;
+
+use crate::avro::Dialect;
+use crate::changelog::{DecimalStrings, TableFilter};
+use crate::columns::Rules;
+use crate::delimited::Quoting;
+use crate::json::Style;
+use crate::kind::Kind;
+use crate::registry::{Connection, Registry};
+
+/// The options of a value's format or of a key's.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub kind: Kind,
+    pub is_key: bool,
+    pub rules: Rules,
+    pub style: Style,
+    pub little_endian: bool,
+    pub delimiter: String,
+    pub null_literal: String,
+    pub quoting: Quoting,
+    pub avro_schema: Option<String>,
+    pub avro_dialect: Option<Dialect>,
+    pub protobuf_schema: Option<String>,
+    pub protobuf_descriptor_file: Option<String>,
+    pub protobuf_message_name: Option<String>,
+    /// Whether messages that are read have Kafka Connect's envelope, if the job says.
+    pub envelope: Option<bool>,
+    pub writes_envelope: bool,
+    pub decimal_strings: DecimalStrings,
+    pub table_filter: TableFilter,
+    pub registry: Option<Arc<Registry>>,
+    pub subject: Option<String>,
+    pub auto_register: bool,
+}
+
+pub(crate) fn offered(scopes: &[Scope]) -> Vec<OptionSpec> {
+    specs::all().into_iter().filter(|option| scopes.contains(&option.scope)).map(|option| option.spec).collect()
+}
+
+impl Settings {
+    pub fn defaults(kind: Kind) -> Self {
+        Self {
+            kind,
+            is_key: false,
+            rules: Rules::default(),
+            style: Style {
+                separator: if kind.is_delimited() { b' ' } else { b'T' },
+                omit_nulls: false,
+                epoch_unit: None,
+                as_connect: false,
+            },
+            little_endian: false,
+            delimiter: ",".to_owned(),
+            null_literal: String::new(),
+            quoting: Quoting {
+                quote: Some(b'"'),
+                escape: None,
+                element_delimiter: ";".to_owned(),
+                comments: false,
+                trim: false,
+            },
+            avro_schema: None,
+            avro_dialect: None,
+            protobuf_schema: None,
+            protobuf_descriptor_file: None,
+            protobuf_message_name: None,
+            envelope: None,
+            writes_envelope: false,
+            decimal_strings: DecimalStrings::Auto,
+            table_filter: TableFilter::default(),
+            registry: None,
+            subject: None,
+            auto_register: true,
+        }
+    }
+
+    pub fn from_options(options: &Options, is_key: bool) -> Result<Self> {
+        let of_values = kind_named(options, "format")?.unwrap_or(Kind::Json);
+        let of_keys = kind_named(options, "key_format")?.unwrap_or(of_values.of_keys());
+        if matches!(of_keys, Kind::Events(_) | Kind::DebeziumAvro) {
+            let error = Error::config(format!("keys are no changelog, so they cannot be {}", of_keys.name()));
+            return Err(error.option("key_format").hint(format!("their format is {}", of_keys.of_keys().name())));
+        }
+        check_relevance(options, of_values, of_keys)?;
+        let mut settings = Self { is_key, ..Self::defaults(if is_key { of_keys } else { of_values }) };
+        settings.read_general(options)?;
+        settings.read_delimiters(options)?;
+        settings.read_schemas(options)?;
+        settings.envelope = match (is_key, of_values) {
+            (true, _) => options.optional("key_converter_schema_enabled")?,
+            (false, Kind::Connect) => options.optional("value_converter_schema_enabled")?,
+            (false, _) => options.optional("debezium_record_include_schema")?,
+        };
+        // Debezium's events are written without an envelope, so their keys are too.
+        settings.writes_envelope = settings.envelope.unwrap_or(!is_key || !of_values.is_debezium());
+        Ok(settings)
+    }
+
+    fn read_general(&mut self, options: &Options) -> Result<()> {
+        let is_set = |name| options.optional(name).map(Option::unwrap_or_default);
+        self.rules = Rules {
+            case_sensitive: is_set("case_sensitive")?,
+            fail_on_missing_field: is_set("fail_on_missing_field")?,
+            epoch_unit: options.optional("epoch_unit")?,
+            infer: is_set("infer_schema")? && !self.kind.is_delimited() && self.kind != Kind::Raw,
+        };
+        if let Some(standard) = options.optional::<String>("timestamp_format")? {
+            self.style.separator = if standard == "SQL" { b' ' } else { b'T' };
+        }
+        (self.style.omit_nulls, self.style.epoch_unit) = (is_set("omit_null_fields")?, self.rules.epoch_unit);
+        (self.quoting.comments, self.quoting.trim) = (is_set("allow_comments")?, is_set("trim_spaces")?);
+        self.little_endian = options.optional::<String>("endianness")?.is_some_and(|order| order == "little-endian");
+        self.decimal_strings = options.optional("debezium_decimal_strings")?.unwrap_or_default();
+        self.table_filter = TableFilter::from_options(options)?;
+        Ok(())
+    }
+
+    fn read_delimiters(&mut self, options: &Options) -> Result<()> {
+        if !self.kind.is_delimited() {
+            return Ok(());
+        }
+        let delimiter = |name: &str, given: Option<String>, default: &str| match given.as_deref() {
+            Some("") => Err(Error::config(format!("`{name}` is empty")).option(name)),
+            // Job files are often written with an escape where their language takes none.
+            Some(r"\t") => Ok("\t".to_owned()),
+            given => Ok(given.unwrap_or(default).to_owned()),
+        };
+        self.delimiter =
+            delimiter("field_delimiter", self.own_or_shared(options, "field_delimiter")?, &self.delimiter)?;
+        let elements = "array_element_delimiter";
+        self.quoting.element_delimiter =
+            delimiter(elements, options.optional(elements)?, &self.quoting.element_delimiter)?;
+        self.null_literal = options.optional("null_literal")?.unwrap_or_default();
+        for (name, character) in
+            [("quote_character", &mut self.quoting.quote), ("escape_character", &mut self.quoting.escape)]
+        {
+            match options.optional::<String>(name)?.as_deref().map(str::as_bytes) {
+                None => {}
+                Some(given @ ([] | [_])) => *character = given.first().copied(),
+                Some(_) => return Err(Error::config(format!("`{name}` takes one ASCII character")).option(name)),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_schemas(&mut self, options: &Options) -> Result<()> {
+        self.avro_schema = self.own(options, "avro_schema")?;
+        self.avro_dialect = options.optional("avro_dialect")?;
+        self.protobuf_schema = self.own_or_shared(options, "protobuf_schema")?;
+        self.protobuf_descriptor_file = options.optional("protobuf_descriptor_file")?;
+        if options.is_given("protobuf_schema") && self.protobuf_descriptor_file.is_some() {
+            return Err(Error::config("give `protobuf_schema` or `protobuf_descriptor_file`, not both")
+                .option("protobuf_schema"));
+        }
+        // A key that has a schema of its own does not have the value's message in it.
+        let has_own_file =
+            options.is_given("key_protobuf_schema") || self.protobuf_schema.is_none() && self.kind != Kind::Protobuf;
+        let name = "protobuf_message_name";
+        self.protobuf_message_name =
+            if has_own_file { self.own(options, name)? } else { self.own_or_shared(options, name)? };
+        if self.kind.language().is_some() {
+            if !options.is_given("schema_registry.url") {
+                return Err(Error::config(format!("the format {} needs `schema_registry.url`", self.kind.name()))
+                    .option("format"));
+            }
+            self.registry = Some(Registry::shared(Connection::from_options(options)?));
+            self.subject = self.own(options, "schema_registry.subject")?;
+            self.auto_register = options.optional("schema_registry.auto_register")?.unwrap_or(true);
+        }
+        Ok(())
+    }
+
+    /// An option that keys and values each have for themselves.
+    fn own<T: DeserializeOwned>(&self, options: &Options, name: &str) -> Result<Option<T>> {
+        options.optional(&if self.is_key { format!("key_{name}") } else { name.to_owned() })
+    }
+
+    fn own_or_shared<T: DeserializeOwned>(&self, options: &Options, name: &str) -> Result<Option<T>> {
+        self.own(options, name)?.map_or_else(|| options.optional(name), |own| Ok(Some(own)))
+    }
+}
+
+fn kind_named(options: &Options, option: &str) -> Result<Option<Kind>> {
+    let named = |name: String| {
+        Kind::named(&name).ok_or_else(|| Error::config(format!("there is no format `{name}`")).option(option))
+    };
+    options.optional(option)?.map(named).transpose()
+}
+
+/// Warns of each option that neither format uses. SeaTunnel's job files often have some.
+fn check_relevance(options: &Options, of_values: Kind, of_keys: Kind) -> Result<()> {
+    for option in specs::all().into_iter().filter(|option| options.is_given(&option.spec.name)) {
+        if (option.matters_to)(of_keys) || (option.scope != Scope::Key && (option.matters_to)(of_values)) {
+            continue;
+        }
+        let (name, format) = (option.spec.name, if option.scope == Scope::Key { of_keys } else { of_values }.name());
+        let warning = format!("`{name}` has no effect with the format {format}");
+        // Going on would misread every message.
+        if name == "schema_registry.url" {
+            let hint = "the formats with a registry are avro_confluent, protobuf_confluent, json_confluent and debezium_avro_confluent";
+            return Err(Error::config(warning).option(name).hint(hint));
+        }
+        warn_once(warning);
+    }
+    Ok(())
+}
+
+/// Options are read again for each topic and thread.
+pub(crate) fn warn_once(warning: String) {
+    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+        log::warn!("{warning}");
+    }
+}

@@ -1,0 +1,222 @@
+//! Messages into column builders.
+
+use std::collections::HashMap;
+
+use frazil_core::Result;
+use frazil_core::schema::Column;
+use prost_reflect::{DynamicMessage, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
+
+use super::indexes::IndexedFile;
+use super::known::Known;
+use super::schema::{columns, message_named};
+use crate::columns::{Builder, Row, Values};
+use crate::decode::{Reader, Rows, Stop};
+use crate::fault::{Fault, Outcome};
+use crate::json;
+use crate::value::Scalar;
+
+/// Reads bare messages of one type.
+pub(crate) struct ProtobufReader(pub MessageDescriptor);
+
+impl Reader for ProtobufReader {
+    fn read(&mut self, message: &[u8], rows: &mut Rows) -> Result<(), Stop> {
+        let invalid = |error| Fault::new(format!("the message is not a valid {}: {error}", self.0.full_name()));
+        Ok(read_row(&DynamicMessage::decode(self.0.clone(), message).map_err(invalid)?, &mut rows.row)?)
+    }
+
+    fn columns(&self) -> Result<Vec<Column>> {
+        columns(&self.0)
+    }
+}
+
+/// Reads messages that start with the path to their type in a file, as a registry's clients write them.
+pub(crate) struct IndexedReader {
+    file: IndexedFile,
+    /// The only type that is read.
+    wanted: Option<MessageDescriptor>,
+    admitted: Vec<MessageDescriptor>,
+}
+
+impl IndexedReader {
+    pub fn new(file: IndexedFile, name: Option<&str>) -> Result<Self> {
+        let wanted = name.map(|name| message_named(&file.descriptor, Some(name))).transpose()?;
+        Ok(Self { file, wanted, admitted: Vec::new() })
+    }
+}
+
+impl Reader for IndexedReader {
+    fn read(&mut self, mut message: &[u8], rows: &mut Rows) -> Result<(), Stop> {
+        let kind = self
+            .file
+            .take_type(&mut message)
+            .ok_or_else(|| Fault::new("the message's indexes name no type in its schema"))?;
+        if let Some(wanted) = self.wanted.as_ref().filter(|wanted| **wanted != kind) {
+            return Err(
+                Fault::new(format!("the message is a {}, not a {}", kind.full_name(), wanted.full_name())).into()
+            );
+        }
+        if !self.admitted.contains(&kind) {
+            rows.admit(|| columns(&kind))?;
+            self.admitted.push(kind.clone());
+        }
+        ProtobufReader(kind).read(message, rows)
+    }
+
+    /// Of a file with several types, only a message tells which is used.
+    fn columns(&self) -> Result<Vec<Column>> {
+        self.wanted
+            .clone()
+            .or_else(|| message_named(&self.file.descriptor, None).ok())
+            .map_or(Ok(Vec::new()), |kind| columns(&kind))
+    }
+}
+
+fn read_row(message: &DynamicMessage, row: &mut Row) -> Outcome {
+    row.begin();
+    let mut key = Row::FIRST_KEY;
+    for field in message.descriptor().fields() {
+        key = row.names.find(key, field.name().as_bytes());
+        let is_set = message.has_field(&field);
+        match row.column_of(key)? {
+            // Without presence, zero and empty are values like any other, though they are not sent.
+            Some(index) if is_set || !field.supports_presence() => {
+                read_value(&message.get_field(&field), &field.kind(), row.claim(index, key)?)
+                    .map_err(|fault| row.blame(index, fault))?;
+            }
+            None if is_set => row.count_skipped(key),
+            _ => {}
+        }
+    }
+    let numbers = message
+        .unknown_fields()
+        .map(|field| field.number())
+        .chain(message.extensions().map(|(field, _)| field.number()));
+    numbers.for_each(|number| row.count_skipped_number(number as usize));
+    row.end()
+}
+
+fn read_value(value: &Value, kind: &Kind, builder: &mut Builder) -> Outcome {
+    let takes_numbers = builder.is_numeric();
+    match (value, &mut builder.values) {
+        (Value::List(items), Values::Array(array)) => {
+            for (index, item) in items.iter().enumerate() {
+                read_value(item, kind, &mut array.elements).map_err(|fault| fault.at(index))?;
+            }
+            array.end();
+            Ok(())
+        }
+        (Value::Map(entries), Values::Map(map)) => {
+            let kind = entry_kind(kind);
+            for (key, value) in sorted(entries) {
+                let entry = map.keys.push(key).and_then(|()| read_value(value, &kind, &mut map.values));
+                entry.map_err(|fault| fault.at(key.shown()))?;
+            }
+            map.end()
+        }
+        (Value::Message(message), Values::Row(row))
+            if !matches!(Known::of(&message.descriptor()), Some(Known::Json)) =>
+        {
+            read_row(message, row)
+        }
+        (Value::EnumNumber(number), _) if takes_numbers => builder.push(Scalar::Integer((*number).into())),
+        _ => with_scalar(value, kind, &mut |scalar| builder.push(scalar)).unwrap_or_else(|| {
+            let mut text = Vec::new();
+            write_json(value, kind, &mut text)?;
+            json::read_value(&mut json::Cursor::new(&text), builder)
+        }),
+    }
+}
+
+/// Calls `take` if the value stands for a scalar.
+fn with_scalar(value: &Value, kind: &Kind, take: &mut dyn FnMut(Scalar<'_>) -> Outcome) -> Option<Outcome> {
+    Some(match value {
+        Value::Bool(value) => take(Scalar::Boolean(*value)),
+        Value::I32(value) => take(Scalar::Integer((*value).into())),
+        Value::I64(value) => take(Scalar::Integer(*value)),
+        Value::U32(value) => take(Scalar::Integer((*value).into())),
+        Value::U64(value) => take(Scalar::Decimal((*value).into(), 0)),
+        Value::F32(value) => take(Scalar::Float(*value)),
+        Value::F64(value) => take(Scalar::Double(*value)),
+        Value::String(text) => take(Scalar::Text(text.as_bytes())),
+        Value::Bytes(bytes) => take(Scalar::Bytes(bytes)),
+        Value::EnumNumber(number) => match kind.as_enum().and_then(|symbols| symbols.get_value(*number)) {
+            Some(symbol) => take(Scalar::Text(symbol.name().as_bytes())),
+            None => take(Scalar::Integer((*number).into())),
+        },
+        Value::Message(message) => match Known::of(&message.descriptor())? {
+            Known::Json => return None,
+            Known::Wrapper(inner) => return with_scalar(&message.get_field(&inner), kind, take),
+            known => match known.read(message) {
+                Ok(scalar) => take(scalar),
+                Err(misfit) => Err(misfit
+                    .explain(Scalar::Bytes(&prost::Message::encode_to_vec(message)), message.descriptor().full_name())),
+            },
+        },
+        Value::List(_) | Value::Map(_) => return None,
+    })
+}
+
+/// The decoder's own limit on nesting bounds this recursion.
+fn write_json(value: &Value, kind: &Kind, out: &mut Vec<u8>) -> Outcome {
+    match value {
+        _ if kind.as_enum().is_some_and(|symbols| symbols.full_name() == "google.protobuf.NullValue") => {
+            out.extend(b"null")
+        }
+        _ if let Some(written) = with_scalar(value, kind, &mut |scalar| json::write_scalar(scalar, b'T', out)) => {
+            written?
+        }
+        Value::List(items) => {
+            out.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_json(item, kind, out)?;
+            }
+            out.push(b']');
+        }
+        Value::Map(entries) => {
+            out.push(b'{');
+            for (index, (key, value)) in sorted(entries).enumerate() {
+                json::write_name(&key.text().map_err(|misfit| misfit.explain(key, "key"))?, index, out);
+                write_json(value, &entry_kind(kind), out)?;
+            }
+            out.push(b'}');
+        }
+        Value::Message(message) if Known::of(&message.descriptor()).is_some() => {
+            let descriptor = message.descriptor();
+            match descriptor.fields().find(|field| message.has_field(field) || !field.supports_presence()) {
+                Some(field) => write_json(&message.get_field(&field), &field.kind(), out)?,
+                None => out.extend(b"null"),
+            }
+        }
+        _ => {
+            out.push(b'{');
+            for (index, (field, value)) in value.as_message().into_iter().flat_map(DynamicMessage::fields).enumerate() {
+                json::write_name(field.name().as_bytes(), index, out);
+                write_json(value, &field.kind(), out)?;
+            }
+            out.push(b'}');
+        }
+    }
+    Ok(())
+}
+
+fn entry_kind(map: &Kind) -> Kind {
+    map.as_message().map_or_else(|| map.clone(), |entry| entry.map_entry_value_field().kind())
+}
+
+/// A map's entries in the order of their keys, so that one message always gives one row.
+fn sorted(entries: &HashMap<MapKey, Value>) -> impl Iterator<Item = (Scalar<'_>, &Value)> {
+    let mut entries: Vec<_> = entries.iter().collect();
+    entries.sort_unstable_by_key(|(key, _)| *key);
+    entries.into_iter().map(|(key, value)| {
+        let key = match key {
+            MapKey::Bool(key) => Scalar::Boolean(*key),
+            MapKey::I32(key) => Scalar::Integer((*key).into()),
+            MapKey::I64(key) => Scalar::Integer(*key),
+            MapKey::U32(key) => Scalar::Integer((*key).into()),
+            MapKey::U64(key) => Scalar::Decimal((*key).into(), 0),
+            MapKey::String(key) => Scalar::Text(key.as_bytes()),
+        };
+        (key, value)
+    })
+}
