@@ -19,6 +19,7 @@ class KafkaProxy:
         self._connections: list[socket.socket] = []
         self._flowing = threading.Event()
         self._flowing.set()
+        self._stall_at: int | None = None
         self.address = f"{LOOPBACK}:{self._port}"
 
     def __enter__(self) -> Self:
@@ -35,7 +36,12 @@ class KafkaProxy:
         """Hold back every reply, as a paused broker would."""
         self._flowing.clear()
 
+    def stall_at(self, api_key: int) -> None:
+        """Stall when a request of this kind passes."""
+        self._stall_at = api_key
+
     def resume(self) -> None:
+        self._stall_at = None
         self._flowing.set()
 
     def cut(self) -> None:
@@ -48,8 +54,13 @@ class KafkaProxy:
             client, _ = self._listener.accept()
             broker = socket.create_connection((LOOPBACK, self._broker_port))
             self._connections += [client, broker]
-            _in_background(self._pass_frames, client, broker, lambda request: request)
+            _in_background(self._pass_frames, client, broker, self._request)
             _in_background(self._pass_frames, broker, client, self._reply)
+
+    def _request(self, frame: bytes) -> bytes:
+        if int.from_bytes(frame[:2]) == self._stall_at:
+            self.stall()
+        return frame
 
     def _reply(self, frame: bytes) -> bytes:
         self._flowing.wait()
