@@ -17,6 +17,7 @@ from .family import Family
 
 RUN_SECONDS = 900
 START_UP_RECORDS = 1000
+NOISE_SECONDS = 0.5
 IDLE_CORES = 0.25
 
 
@@ -29,7 +30,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Figures:
-    """A rate is None if the run took no longer than starting up."""
+    """A rate is None if the run took hardly longer than starting up."""
 
     workload: str
     engine: str
@@ -49,7 +50,11 @@ def bench(workload: workloads.Workload, records: int, engine: str) -> Figures:
     whole, table_mib = _land(workload, records, engine)
 
     def rate(seconds: float) -> int | None:
-        return round((records - START_UP_RECORDS) / seconds) if seconds > 0 and records > START_UP_RECORDS else None
+        return (
+            round((records - START_UP_RECORDS) / seconds)
+            if seconds >= NOISE_SECONDS and records > START_UP_RECORDS
+            else None
+        )
 
     return Figures(
         workload=workload.name,
