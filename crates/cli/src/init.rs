@@ -74,7 +74,11 @@ pub fn command(mut arguments: Arguments, registry: &Registry) -> Result<()> {
 fn job(arguments: &Arguments, sample: &Sample, has_user_info: bool) -> String {
     let Sample { partitions, sampled, .. } = sample;
     let table = arguments.topic.replace(['.', '-'], "_");
-    let mut sinks = sink(arguments, "rows", &table, &table_options(sample));
+    // With no columns to make it from, the table must wait for its first row, as a placeholder's does.
+    let is_blank = sample.schema.columns.is_empty();
+    let mut sinks = sink(arguments, "rows", if is_blank { "${table_name}" } else { &table }, &table_options(sample));
+    let mut source = source_options(arguments, sample, has_user_info);
+    source.extend(is_blank.then(|| format!("schema {{ {} }}", option("table", &*table))));
     if sample.unfit > 0 {
         sinks += &sink(arguments, "bad", &format!("{table}_dead_letters"), &[]);
     }
@@ -101,7 +105,7 @@ sink {{
 {sinks}}}
 "#,
         topic = arguments.topic,
-        source = indent(&source_options(arguments, sample, has_user_info), 2),
+        source = indent(&source, 2),
     )
 }
 

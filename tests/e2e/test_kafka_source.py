@@ -1,0 +1,120 @@
+"""Keys, metadata, patterns, bounds and changelogs of the Kafka source."""
+
+import base64
+import os
+import time
+
+import pytest
+
+from harness import unique, wait_for
+from harness.runner import CONSOLE, STREAMING
+
+ID = {"id": "int"}
+
+
+def ids(rows) -> list[int]:
+    return sorted(row["id"] for row in rows)
+
+
+def test_key_fields_and_metadata_columns(frazil, kafka):
+    topic = kafka.topic(partitions=2)
+    headers = [("trace", b"old"), ("none", None), ("trace", b"new")]
+    topic.produce([{"id": 5}], partition=1, message_key={"id": 9}, headers=headers, timestamp=1772359200123)
+    topic.produce([{"id": 6}], partition=1)
+    parts = {"from": "topic", "p": "partition", "o": "offset", "ms": "timestamp", "kind": "timestamp-type"}
+    source = topic.source({"k_id": "int", "id": "int", "ms": "bigint", "all": "map<string, string>"}) | {
+        "key.fields": "k_id",
+        "key.fields-prefix": "k_",
+        "value.fields-include": "EXCEPT_KEY",
+        "metadata_columns": parts | {"all": "headers", "list": "header-list", "epoch": "leader-epoch"},
+        "kafka_headers_fields": ["trace"],
+    }
+    first, keyless = frazil.read(source)
+    assert first == {
+        "k_id": 9,
+        "id": 5,
+        "ms": 1772359200123,
+        "all": {"none": None, "trace": "new"},
+        "from": topic.name,
+        "p": 1,
+        "o": 0,
+        "kind": "CreateTime",
+        "list": [{"key": name, "value": value and base64.b64encode(value).decode()} for name, value in headers],
+        "epoch": 0,
+        "trace": "new",
+    }
+    assert (keyless["k_id"], keyless["id"], keyless["all"], keyless["trace"]) == (None, 6, {}, None)
+
+
+def test_every_codec_and_a_large_message(frazil, kafka):
+    topic = kafka.topic(config={"max.message.bytes": "20000000"})
+    texts = ["a" * 1000, os.urandom(4_000_000).hex()]
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        producer = kafka.producer(compression_type=codec, message_max_bytes=20_000_000)
+        for text in texts:
+            producer.produce(topic.name, text)
+        assert producer.flush(60) == 0
+    assert [row["content"] for row in frazil.read(topic.source())] == texts * 4
+
+
+def test_a_pattern_finds_new_topics_and_outlives_an_old_one(frazil, kafka):
+    prefix = unique("shop")
+    old, other = kafka.topic(name=f"{prefix}.old"), kafka.topic(name=f"x{prefix}.other")
+    old.produce([{"id": 1}])
+    other.produce([{"id": 99}])
+    options = {"topic": prefix + r"\..*", "pattern": True, "partition-discovery.interval-millis": 200}
+    job = frazil.start(frazil.job(old.source(ID) | options, CONSOLE, STREAMING))
+    job.wait_for(lambda: ids(job.rows) == [1])
+    new = kafka.topic(name=f"{prefix}.new")
+    new.produce([{"id": 2}])
+    job.wait_for(lambda: ids(job.rows) == [1, 2])
+    old.delete()
+    job.wait_for_log(f"topic {old.name} was deleted")
+    new.grow(2)
+    new.produce([{"id": 3}], partition=1)
+    job.wait_for(lambda: len(job.rows) >= 3)
+    assert ids(job.stop().rows) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("end", ["timestamp", "specific_offsets", "group_offsets"])
+def test_an_end_stops_even_a_streaming_job(frazil, kafka, end):
+    topic = kafka.topic(config={"retention.ms": "-1"})
+    for n in range(6):
+        topic.produce([{"id": n}], timestamp=1_700_000_000_000 + n)
+    topic.set_group_offsets({0: 4})
+    bound = {
+        "timestamp": {"end_mode.timestamp": 1_700_000_000_004},
+        "specific_offsets": {"end_mode.offsets": {f"{topic.name}-0": 4}},
+    }
+    source = topic.source(ID) | {"end_mode": end} | bound.get(end, {})
+    assert ids(frazil.run(frazil.job(source, CONSOLE, STREAMING)).rows) == [0, 1, 2, 3]
+
+
+def test_tables_configs_give_each_topic_its_own_schema_and_table(frazil, kafka, table):
+    orders, notes = kafka.topic(), kafka.topic()
+    orders.produce([{"id": 1}])
+    notes.produce(["hello"])
+    entries = [
+        {"topic": orders.name, "start_mode": "earliest", "schema": {"table": "orders", "fields": ID}},
+        {"topic": notes.name, "start_mode": "earliest"},
+    ]
+    source = {"plugin_name": "Kafka", "bootstrap.servers": kafka.address, "tables_configs": entries}
+    frazil.run(frazil.job(source | {"consumer.group": orders.group}, table.sink() | {"table": "${table_name}"}))
+    assert table.sibling("orders").rows() == [{"id": 1}]
+    assert table.sibling(notes.name).column("content") == ["hello"]
+
+
+def test_a_compacted_changelog_with_gaps_lands_as_an_upsert(frazil, kafka, table):
+    compacted = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
+    topic = kafka.topic(config=compacted)
+    producer = kafka.producer()
+    for n in range(1000):
+        producer.produce(topic.name, key=f'{{"id":{n % 4}}}', value=f'{{"version":{n}}}')
+    producer.produce(topic.name, key='{"id":2}', value=None)
+    producer.flush()
+    topic.produce([{"version": 0}], message_key={"id": 9}, timestamp=int(time.time() * 1000) + 1000)
+    options = {"upsert": True, "key_fields": "id"}
+    job = frazil.job(topic.source({"id": "int", "version": "int"}) | options, table.sink(upsert="id"))
+    wait_for(lambda: len(topic.consume()) < 1000, "the log cleaner", every=0.5)
+    frazil.run(job)
+    assert [tuple(row.values()) for row in table.rows()] == [(0, 996), (1, 997), (3, 999), (9, 0)]
