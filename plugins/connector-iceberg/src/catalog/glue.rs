@@ -250,3 +250,33 @@ impl Metastore for Glue {
         Ok(names)
     }
 }
+
+impl super::namespaces::Namespaces for Glue {
+    fn children(&self, parent: &[String]) -> Result<Vec<String>> {
+        let (mut names, mut request) = (Vec::new(), json!({}));
+        while let (true, Ok(page)) = (parent.is_empty(), self.call("GetDatabases", request.clone(), &[])?) {
+            let databases = page["DatabaseList"].as_array().into_iter().flatten();
+            names.extend(databases.filter_map(|database| database["Name"].as_str().map(str::to_owned)));
+            match page["NextToken"].as_str().filter(|token| !token.is_empty() && request["NextToken"] != *token) {
+                Some(token) => request["NextToken"] = token.into(),
+                None => break,
+            }
+        }
+        Ok(names)
+    }
+
+    fn add(&self, namespace: &[String]) -> Result<()> {
+        self.create_namespace(&super::namespaces::any_table(namespace))
+    }
+
+    /// Glue would drop the database's other tables with it.
+    fn remove(&self, namespace: &[String]) -> Result<()> {
+        let name = database(namespace)?;
+        let Ok(page) = self.call("GetTables", json!({"DatabaseName": name}), &[NOT_FOUND])? else { return Ok(()) };
+        let has_more = page["NextToken"].as_str().is_some_and(|token| !token.is_empty());
+        if has_more || page["TableList"].as_array().is_some_and(|tables| !tables.is_empty()) {
+            return Err(super::namespaces::not_empty(namespace));
+        }
+        self.call("DeleteDatabase", json!({"Name": name}), &[NOT_FOUND]).map(drop)
+    }
+}

@@ -112,12 +112,8 @@ impl Catalog for Hadoop {
         let mut versions = store.list(&folder, "v")?;
         versions.retain(|file| version_of(&file.name).is_some());
         versions.sort_by_key(|file| version_of(&file.name));
-        let names = [VERSION_HINT].into_iter().chain(versions.iter().map(|file| file.name.as_str()));
-        for name in names {
-            // Java would check a later file of the same name against its checksum of this one.
-            store.delete(&format!("{folder}/.{name}.crc"))?;
-            store.delete(&format!("{folder}/{name}"))?;
-        }
+        versions.iter().try_for_each(|file| store.delete(&format!("{folder}/{}", file.name)))?;
+        store.delete_folder(&folder)?;
         own_files::delete(&self.storage, files)
     }
 
@@ -125,6 +121,10 @@ impl Catalog for Hadoop {
         let folder = format!("{}/{}", self.warehouse, namespace.join("/"));
         let entries = self.storage.at(&folder)?.list(&folder, "")?;
         Ok(entries.into_iter().filter(|entry| entry.is_folder).map(|entry| entry.name).collect())
+    }
+
+    fn is_table(&self, listed: &TableId) -> Result<bool> {
+        Ok(self.newest(listed)?.is_some())
     }
 
     fn commit(&self, base: &Table, change: Change) -> Result<Table> {
@@ -141,5 +141,32 @@ impl Catalog for Hadoop {
     fn check_creatable(&self, id: &TableId) -> Result<()> {
         self.storage.at(&self.warehouse)?.check_writable(&self.folder(id))?;
         self.check_atomic(&self.folder(id))
+    }
+}
+
+impl super::namespaces::Namespaces for Hadoop {
+    fn children(&self, parent: &[String]) -> Result<Vec<String>> {
+        self.list(parent)
+    }
+
+    /// Where folders are only prefixes, nothing stays until a table is created.
+    fn add(&self, namespace: &[String]) -> Result<()> {
+        let marker = format!("{}/{}/{}new", self.warehouse, namespace.join("/"), crate::storage::STAGING_PREFIX);
+        self.storage.write(&marker, bytes::Bytes::new())?;
+        self.storage.at(&marker)?.delete(&marker)
+    }
+
+    fn remove(&self, namespace: &[String]) -> Result<()> {
+        let root = format!("{}/{}", self.warehouse, namespace.join("/"));
+        let (store, mut folders) = (self.storage.at(&root)?, vec![root.clone()]);
+        while let Some(folder) = folders.pop() {
+            for entry in store.list(&folder, "")? {
+                if !entry.is_folder {
+                    return Err(super::namespaces::not_empty(namespace).hint(format!("see {folder}/{}", entry.name)));
+                }
+                folders.push(format!("{folder}/{}", entry.name));
+            }
+        }
+        store.delete_folder(&root)
     }
 }

@@ -7,6 +7,7 @@ mod hive_types;
 mod kind;
 pub mod metadata_file;
 mod metastore;
+pub mod namespaces;
 mod own_files;
 mod rest;
 mod sql;
@@ -41,6 +42,10 @@ pub trait Catalog: Send + Sync {
     fn purge(&self, table: &Table) -> Result<()>;
     /// The names of a namespace's tables.
     fn list(&self, namespace: &[String]) -> Result<Vec<String>>;
+    /// Whether a name that `list` gave is a table's: a folder may be a namespace, or what a dropped table left.
+    fn is_table(&self, _listed: &TableId) -> Result<bool> {
+        Ok(true)
+    }
     /// Swaps `base` for the changed metadata. Fails with a `Conflict` if the table has moved on, and as `Unavailable`
     /// if the outcome is unknown. After either, the change may still have landed or land later.
     fn commit(&self, base: &Table, change: Change) -> Result<Table>;
@@ -172,7 +177,10 @@ pub fn require(catalog: &dyn Catalog, id: &TableId) -> Result<Table> {
 /// The current version of the same table.
 pub fn reload(catalog: &dyn Catalog, table: &Table) -> Result<Table> {
     catalog.load(&table.id)?.filter(|now| now.metadata.uuid() == table.metadata.uuid()).ok_or_else(|| {
-        Error::new(frazil_core::ErrorKind::Lost, format!("the table {} was dropped or replaced while the job ran", table.id))
-            .hint("start the job again to fill the new table from the start mode")
+        Error::new(
+            frazil_core::ErrorKind::Lost,
+            format!("the table {} was dropped or replaced while the job ran", table.id),
+        )
+        .hint("start the job again to fill the new table from the start mode")
     })
 }

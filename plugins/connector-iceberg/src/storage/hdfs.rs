@@ -11,7 +11,7 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
 use super::{Listed, Store, Upload, rooted, split};
-use crate::options::{Lookup, Settings, no_kerberos};
+use crate::options::{Lookup, Properties, Settings, no_kerberos};
 use crate::runtime::{ANSWER_TIMEOUT, block_on, retry, runtime, within};
 
 const DEFAULT_PORT: u16 = 8020;
@@ -38,25 +38,7 @@ impl Hdfs {
         if hadoop.text(&[security]).is_some_and(|kind| kind.eq_ignore_ascii_case("kerberos")) {
             return Err(no_kerberos(security));
         }
-        let default = hadoop.text(&["fs.defaultFS"]).filter(|default| default.starts_with("hdfs:"));
-        let default = default.map_or("", |default| split(default).0);
-        let name = if authority.is_empty() { default } else { authority };
-        if name.is_empty() {
-            return Err(
-                Error::config("an HDFS path names no name node").hint("write hdfs://HOST:PORT/, or set `fs.defaultFS`")
-            );
-        }
-        // A name with no port is a name service, or else a host.
-        let address = if name.contains(':') || hadoop.contains_key(&format!("dfs.ha.namenodes.{name}")) {
-            name.to_owned()
-        } else if let Some(address) = hadoop.text(&[&format!("dfs.namenode.rpc-address.{name}")]) {
-            address.to_owned()
-        } else if default.starts_with(&format!("{name}:")) {
-            default.to_owned()
-        } else {
-            format!("{name}:{DEFAULT_PORT}")
-        };
-        let url = format!("hdfs://{address}");
+        let url = format!("hdfs://{}", name_node(authority, hadoop)?);
         let defaults = FAILOVER_DEFAULTS.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let builder = ClientBuilder::new().with_url(&url).with_config(defaults.into_iter().chain(hadoop.clone()));
         let client = builder.with_io_runtime(runtime()?.handle().clone()).build();
@@ -146,6 +128,22 @@ impl Hdfs {
     }
 }
 
+/// A name with no port is a name service, or else a host.
+fn name_node(authority: &str, hadoop: &Properties) -> Result<String> {
+    let default = hadoop.text(&["fs.defaultFS"]).filter(|default| default.starts_with("hdfs:"));
+    let name = if authority.is_empty() { default.map_or("", |default| split(default).0) } else { authority };
+    if name.is_empty() {
+        return Err(
+            Error::config("an HDFS path names no name node").hint("write hdfs://HOST:PORT/, or set `fs.defaultFS`")
+        );
+    }
+    if name.contains(':') || hadoop.contains_key(&format!("dfs.ha.namenodes.{name}")) {
+        return Ok(name.to_owned());
+    }
+    let single = hadoop.text(&[&format!("dfs.namenode.rpc-address.{name}")]);
+    Ok(single.map_or_else(|| format!("{name}:{DEFAULT_PORT}"), str::to_owned))
+}
+
 fn inner(url: &str) -> String {
     Some(rooted(split(url).1)).filter(|path| !path.is_empty()).unwrap_or_else(|| "/".to_owned())
 }
@@ -169,7 +167,7 @@ impl Store for Hdfs {
 
     fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
         let file = Some(self.run("create", path, retry(|| self.create(path)))?);
-        Ok(Box::new(HdfsUpload { store: self.clone(), path: path.to_owned(), file, unsent: Vec::new() }))
+        Ok(Box::new(HdfsUpload { store: self.clone(), path: path.to_owned(), file, unsent: Vec::new(), failure: None }))
     }
 
     fn write(&self, path: &str, content: Bytes) -> Result<()> {
@@ -220,15 +218,19 @@ struct HdfsUpload {
     /// `None` once it is finished.
     file: Option<FileWriter>,
     unsent: Vec<u8>,
+    /// After one, bytes are missing, so the rest must not pass for the file.
+    failure: Option<Error>,
 }
 
 impl HdfsUpload {
     fn send(&mut self, close: bool) -> Result<()> {
-        let Self { store, path, file: Some(file), unsent } = self else { return Ok(()) };
-        store.run("write", path, async {
+        let Self { store, path, file: Some(file), unsent, failure } = self else { return Ok(()) };
+        failure.clone().map_or(Ok(()), Err)?;
+        let sent = store.run("write", path, async {
             store.transfer(file.write_bytes(std::mem::take(unsent).into())).await?;
             if close { store.transfer(file.close()).await } else { Ok(()) }
-        })
+        });
+        sent.inspect_err(|error| *failure = Some(error.clone()))
     }
 }
 
@@ -262,5 +264,26 @@ impl Drop for HdfsUpload {
             // What cannot be removed now is an orphan, which maintenance removes.
             runtime.spawn(async move { client.delete(&path, false).await.map(drop) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_without_a_port_is_a_service_or_a_host() {
+        let hadoop = [
+            ("fs.defaultFS", "hdfs://pair/"),
+            ("dfs.ha.namenodes.pair", "a,b"),
+            ("dfs.namenode.rpc-address.one", "a:1"),
+        ];
+        let hadoop = hadoop.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        for (written, meant) in
+            [("", "pair"), ("pair", "pair"), ("one", "a:1"), ("host", "host:8020"), ("host:2", "host:2")]
+        {
+            assert_eq!(name_node(written, &hadoop).unwrap(), meant);
+        }
+        assert!(name_node("", &Properties::new()).is_err());
     }
 }

@@ -72,7 +72,8 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     make_folder(folder_of(path))?;
     let readable = fs::Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().prefix(super::STAGING_PREFIX).permissions(readable).tempfile_in(folder_of(path))?;
+    let mut file =
+        tempfile::Builder::new().prefix(super::STAGING_PREFIX).permissions(readable).tempfile_in(folder_of(path))?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     Ok(file)

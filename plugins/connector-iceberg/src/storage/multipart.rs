@@ -35,12 +35,14 @@ pub struct Multipart {
     in_memory: usize,
     sender: Option<SemaphorePermit<'static>>,
     writer: Option<Writer>,
+    /// What finishing gives from now on. After a failure bytes are missing, so the rest must not pass for the file.
+    outcome: Option<Result<()>>,
 }
 
 impl Multipart {
     pub fn new(store: Objects, path: &str) -> Self {
         let (path, unsent) = (path.to_owned(), SpooledTempFile::new(usize::MAX));
-        Self { store, path, unsent, unsent_bytes: 0, in_memory: 0, sender: None, writer: None }
+        Self { store, path, unsent, unsent_bytes: 0, in_memory: 0, sender: None, writer: None, outcome: None }
     }
 
     fn release_memory(&mut self) {
@@ -57,6 +59,27 @@ impl Multipart {
         }
         self.unsent_bytes += bytes.len();
         self.unsent.write_all(bytes)
+    }
+
+    fn accept(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hold(bytes).map_err(no_room)?;
+        if self.unsent_bytes >= PART_BYTES && self.unsent_bytes.is_multiple_of(PART_BYTES) {
+            self.sender = self.sender.take().or_else(|| SENDERS.try_acquire().ok());
+            if self.sender.is_some() {
+                self.send(false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_rest(&mut self) -> Result<()> {
+        if self.writer.is_none() && self.unsent_bytes <= PART_BYTES {
+            let whole = self.take_unsent()?.next().transpose()?.unwrap_or_default();
+            return self.store.write(&self.path, whole.into());
+        }
+        self.send(true)?;
+        (self.writer, self.sender) = (None, None);
+        Ok(())
     }
 
     fn take_unsent(&mut self) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<>> {
@@ -112,13 +135,7 @@ impl Write for Multipart {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // Stopping at a part's end keeps a large write from being copied whole.
         let bytes = &bytes[..bytes.len().min(PART_BYTES - self.unsent_bytes % PART_BYTES)];
-        self.hold(bytes).map_err(|error| io::Error::other(no_room(error)))?;
-        if self.unsent_bytes >= PART_BYTES && self.unsent_bytes.is_multiple_of(PART_BYTES) {
-            self.sender = self.sender.take().or_else(|| SENDERS.try_acquire().ok());
-            if self.sender.is_some() {
-                self.send(false).map_err(io::Error::other)?;
-            }
-        }
+        self.accept(bytes).inspect_err(|error| self.outcome = Some(Err(error.clone()))).map_err(io::Error::other)?;
         Ok(bytes.len())
     }
 
@@ -129,13 +146,8 @@ impl Write for Multipart {
 
 impl Upload for Multipart {
     fn finish(&mut self) -> Result<()> {
-        if self.writer.is_none() && self.unsent_bytes <= PART_BYTES {
-            let whole = self.take_unsent()?.next().transpose()?.unwrap_or_default();
-            return self.store.write(&self.path, whole.into());
-        }
-        self.send(true)?;
-        (self.writer, self.sender) = (None, None);
-        Ok(())
+        let outcome = self.outcome.take().unwrap_or_else(|| self.send_rest());
+        self.outcome.insert(outcome).clone()
     }
 }
 

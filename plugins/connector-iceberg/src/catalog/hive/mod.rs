@@ -21,6 +21,8 @@ use crate::storage::Storage;
 /// Java's defaults.
 const LOCK_WAIT: Duration = Duration::from_secs(180);
 const LOCK_LIFE_SECONDS: u64 = 300;
+/// A lock may name a table that does not exist.
+const CREATION_LOCK: &str = "frazil_creates_database";
 const TABLES_AT_ONCE: usize = 100;
 
 pub struct Hive {
@@ -79,6 +81,11 @@ impl Hive {
         if reply.threw(1) { Ok(None) } else { Ok(reply.or_fail(&[])?.child(0).cloned()) }
     }
 
+    fn lock<'a>(&'a self, table: &Table, database: &'a str, name: &'a str) -> Result<Option<Lock<'a>>> {
+        let is_needed = switch(table, "engine.hive.lock-enabled", self.locks);
+        is_needed.then(|| Lock::acquire(&self.client, database, name, self.timeouts, &self.cancel)).transpose()
+    }
+
     fn database_folder(&self, name: &str) -> Option<String> {
         self.warehouse.as_ref().map(|warehouse| format!("{warehouse}/{name}.db"))
     }
@@ -121,6 +128,12 @@ impl Metastore for Hive {
         if self.database(&name)?.is_some() {
             return Ok(());
         }
+        // When two create a database at once, the metastore undoes the loser's work by deleting the folder, with
+        // whatever the winner has written there. So they take turns, if the metastore has locks at all.
+        let _turn = match Lock::acquire(&self.client, &name, CREATION_LOCK, self.timeouts, &self.cancel) {
+            Err(error) if self.locks => return Err(error),
+            turn => turn.ok(),
+        };
         let database = Struct::of(1, name.as_str()).with(4, Value::text_map([])).with(6, self.client.user.as_str());
         let database =
             self.database_folder(&name).iter().fold(database, |database, folder| database.with(3, folder.as_str()));
@@ -140,27 +153,25 @@ impl Metastore for Hive {
 
     fn register(&self, table: &Table) -> Result<()> {
         let for_hive_engine = switch(table, "engine.hive.enabled", self.for_hive_engine);
-        let record = record::new(&database(&table.id.namespace)?, table, &self.client.user, for_hive_engine);
+        let (database, name) = (database(&table.id.namespace)?, table.id.name.to_lowercase());
+        let record = record::new(&database, table, &self.client.user, for_hive_engine);
+        let _lock = self.lock(table, &database, &name)?;
         let reply = self.client.tell("create_table", Struct::of(1, record), &self.cancel)?;
         if reply.threw(1) { Err(metastore::exists_already(&table.id)) } else { reply.or_fail(&[2, 4]).map(drop) }
     }
 
     fn swap(&self, base: &Table, next: &Table) -> Result<()> {
         let (id, database, name) = (&base.id, database(&base.id.namespace)?, base.id.name.to_lowercase());
-        let lock = switch(base, "engine.hive.lock-enabled", self.locks)
-            .then(|| Lock::acquire(&self.client, &database, &name, self.timeouts, &self.cancel))
-            .transpose()?;
+        let lock = self.lock(base, &database, &name)?;
         let current = self.table(id)?.ok_or_else(|| metastore::moved_on(id))?;
         if pointer(id, &current)? != base.metadata_location {
             return Err(metastore::moved_on(id));
         }
-        // Metastores from 2.3.10 and 4.0 on check the expected value themselves. It is all that guards a swap with no
-        // lock, and under a lock it stops one that arrives late.
-        let context = Value::text_map([
-            ("DO_NOT_UPDATE_STATS", "true"),
-            ("expected_parameter_key", METADATA_LOCATION),
-            ("expected_parameter_value", &base.metadata_location),
-        ]);
+        // With no lock, the metastore compares the pointer itself. One that runs without direct SQL refuses to.
+        let expected =
+            [("expected_parameter_key", METADATA_LOCATION), ("expected_parameter_value", &base.metadata_location)];
+        let expected = expected.into_iter().filter(|_| lock.is_none());
+        let context = Value::text_map(expected.chain([("DO_NOT_UPDATE_STATS", "true")]));
         let arguments = Struct::of(1, database.as_str())
             .with(2, name.as_str())
             .with(3, record::updated(current, base, next))
@@ -169,6 +180,9 @@ impl Metastore for Hive {
         let reply = self.client.tell("alter_table_with_environment_context", arguments, &self.cancel)?;
         match reply.or_fail(&[1]) {
             Err(error) if error.message().contains("The table has been modified") => Err(metastore::moved_on(id)),
+            Err(error) if error.message().contains("direct SQL") => {
+                Err(Error::config(error.message()).hint("this metastore cannot commit without locks; enable them"))
+            }
             Err(error) if error.message().contains("types incompatible") => {
                 Err(error.hint("set `hive.metastore.disallow.incompatible.col.type.changes` to false in the metastore"))
             }
@@ -198,5 +212,23 @@ impl Metastore for Hive {
             names.extend(ours.filter_map(|table| table.text(record::NAME).map(str::to_owned)));
         }
         Ok(names)
+    }
+}
+
+impl super::namespaces::Namespaces for Hive {
+    fn children(&self, parent: &[String]) -> Result<Vec<String>> {
+        let all = self.client.ask("get_all_databases", Struct::default(), &self.cancel)?.or_fail(&[])?;
+        Ok(all.list(0).iter().filter(|_| parent.is_empty()).filter_map(Value::text).map(str::to_owned).collect())
+    }
+
+    fn add(&self, namespace: &[String]) -> Result<()> {
+        self.create_namespace(&super::namespaces::any_table(namespace))
+    }
+
+    fn remove(&self, namespace: &[String]) -> Result<()> {
+        // Neither its data nor its tables go with it.
+        let arguments = Struct::of(1, database(namespace)?.as_str()).with(2, Value::Bool(false));
+        let reply = self.client.tell("drop_database", arguments.with(3, Value::Bool(false)), &self.cancel)?;
+        if reply.threw(1) { Ok(()) } else { reply.or_fail(&[2]).map(drop) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod auth;
 mod client;
+mod namespaces;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

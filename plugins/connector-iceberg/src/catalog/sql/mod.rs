@@ -189,3 +189,34 @@ fn driver_settings(query: &str, settings: &Settings, honoured: &[&str]) -> Prope
     }
     all
 }
+
+impl super::namespaces::Namespaces for Sql {
+    fn children(&self, parent: &[String]) -> Result<Vec<String>> {
+        if self.schema()? == Schema::Missing {
+            return Ok(Vec::new());
+        }
+        let statement = "SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = $1 \
+                         UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = $1";
+        let prefix: String = parent.iter().map(|level| format!("{level}.")).collect();
+        let child = |name: &String| name.strip_prefix(&prefix)?.split('.').next().map(str::to_owned);
+        Ok(self.database.read(statement, &[&self.name])?.iter().filter_map(child).collect())
+    }
+
+    fn add(&self, namespace: &[String]) -> Result<()> {
+        self.create_namespace(&super::namespaces::any_table(namespace))
+    }
+
+    fn remove(&self, namespace: &[String]) -> Result<()> {
+        if self.schema()? == Schema::Missing {
+            return Ok(());
+        }
+        let parameters: [&str; 2] = [&self.name, &namespace.join(".")];
+        let views =
+            self.database.read(&format!("SELECT table_name FROM iceberg_tables WHERE {IN_NAMESPACE}"), &parameters)?;
+        if !views.is_empty() || !self.children(namespace)?.is_empty() {
+            return Err(super::namespaces::not_empty(namespace));
+        }
+        let statement = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2";
+        self.database.write(statement, &parameters).map(drop)
+    }
+}
