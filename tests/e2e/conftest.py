@@ -14,13 +14,17 @@ def test_appends(frazil, kafka, table):
 
 import shutil
 import signal
+import socket
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from harness import Block, runner
+from harness.catalogs import CatalogTable
 from harness.checkout import Checkout
+from harness.gateway import Gateway, make_certificate
 from harness.kafka import Kafka
 from harness.tables import Table
 from labkit import services
@@ -88,3 +92,29 @@ def faulty(frazil: runner.Frazil, plugin_folder: Path) -> Block:
     """The sink of `tests/plugins/fixture-faults`."""
     frazil("plugins", "install", runner.built_library("fixture-faults"))
     return {"plugin_name": "Faulty"}
+
+
+@pytest.fixture
+def table_in(service: Callable[[str], str], frazil: runner.Frazil, tmp_path: Path) -> Callable[[str], CatalogTable]:
+    """`table_in("rest")` is a table that does not exist yet, in one of the lab's catalogs."""
+    frazil.env["AWS_ENDPOINT_URL"] = services.S3  # so that a job which misses its endpoint stays on loopback
+    return lambda kind: CatalogTable(kind, service, tmp_path)
+
+
+@pytest.fixture
+def gateway(tmp_path: Path) -> Iterator[Callable[..., Gateway]]:
+    """`gateway(address)` is a server in front of that one. With `tls=True` its certificate is `gateway.pem`."""
+    with ExitStack() as started:
+
+        def start(upstream: str, tls: bool = False) -> Gateway:
+            return started.enter_context(closing(Gateway(upstream, make_certificate(tmp_path) if tls else None)))
+
+        yield start
+
+
+@pytest.fixture
+def refusing_host() -> Iterator[str]:
+    """A `host:port` that this test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"

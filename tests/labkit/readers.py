@@ -35,7 +35,7 @@ def spark_settings(warehouse: Path | None = None) -> dict[str, str]:
     catalogs = _SPARK_CATALOGS | ({"local": {"type": "hadoop", "warehouse": warehouse.as_uri()}} if warehouse else {})
     settings = {
         "spark.master": "local[*]",
-        "spark.driver.extraClassPath": jars.classpath("spark"),
+        "spark.driver.extraClassPath": os.pathsep.join(map(jars.classpath, ["spark", "jdbc"])),
         "spark.driver.memory": "2g",
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
@@ -64,6 +64,11 @@ def add_hadoop_catalog(session: "SparkSession", name: str, warehouse: Path) -> N
         session.conf.set(key, value)
 
 
+def add_jdbc_catalog(session: "SparkSession", name: str, options: dict[str, str]) -> None:
+    for key, value in _catalog_settings(name, {"type": "jdbc", **_S3_IO, **options}).items():
+        session.conf.set(key, value)
+
+
 def _catalog_settings(name: str, options: dict[str, str]) -> dict[str, str]:
     prefix = f"spark.sql.catalog.{name}"
     settings = {f"{prefix}.{key}": value for key, value in (options | {"cache-enabled": "false"}).items()}
@@ -76,9 +81,9 @@ def spark_sql_command(arguments: list[str]) -> list[str]:
     return ["env", "SPARK_LOCAL_IP=127.0.0.1", f"SPARK_HOME={home}", f"{home}/bin/spark-sql", *settings, *arguments]
 
 
-def flink_sql_command(script: Path, jvm: tuple[str, ...] = ()) -> list[str]:
+def flink_sql_command(script: Path, jvm: tuple[str, ...] = (), source: str = "FlinkSql.java") -> list[str]:
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    main = str(JAVA_SOURCES / "FlinkSql.java")
+    main = str(JAVA_SOURCES / source)
     return ["java", quiet, *JAVA_OPENS, *jvm, "-cp", jars.classpath("flink"), main, str(script)]
 
 

@@ -23,6 +23,7 @@ GLUE = "http://127.0.0.1:15000"
 REST = "http://127.0.0.1:18181"
 HIVE = "thrift://127.0.0.1:19083"
 HDFS = "hdfs://127.0.0.1:18020"
+POSTGRES = "postgresql://127.0.0.1:15432"
 BUCKET = "warehouse"
 
 START_SECONDS = 120
@@ -100,6 +101,25 @@ def _await_datanode() -> None:
     _wait_until(lambda: "ready" in (_home("hdfs") / "log").read_text(), "hdfs")
 
 
+def _postgres(_home: Path) -> list[str]:
+    # PostgreSQL refuses to run as root, and `nobody` may be unable to enter the lab's folder.
+    user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
+    script = Path(__file__).with_name("postgres.sh").read_text()
+    return [*user, "sh", "-c", script, "sh", str(postgres_programs()), _port(POSTGRES), ACCESS_KEY, SECRET_KEY]
+
+
+def _await_postgres() -> None:
+    _wait_until(lambda: "ready to accept connections" in (_home("postgres") / "log").read_text(), "postgres")
+
+
+def postgres_programs() -> Path:
+    """Debian keeps the server's programs out of the PATH."""
+    found = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
+    if not found:
+        raise RuntimeError("PostgreSQL is missing; install the package postgresql")
+    return Path(found).parent
+
+
 def spark_home() -> Path:
     spec = find_spec("pyspark")
     assert spec and spec.origin
@@ -121,6 +141,7 @@ SERVICES = {
     "rest": Service(REST, _rest, needs=("s3",)),
     "hive": Service(HIVE, _hive),
     "hdfs": Service(HDFS, _hdfs, once_listening=_await_datanode),
+    "postgres": Service(POSTGRES, _postgres, once_listening=_await_postgres),
 }
 
 
