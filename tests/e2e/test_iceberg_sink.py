@@ -40,6 +40,7 @@ def test_a_streaming_job_applies_its_save_mode_once_under_sigkill(frazil, kafka,
 
     frazil.kill_at_seeded_moments(job, table.metadata_files, times=4, seed=4)
     last = frazil.start(frazil.job(topic.source(ID), table.sink() | mode, STREAMING))
+    last.wait_for_log("resumes")
     last.wait_for(lambda: table.count() == 20_000 + len(kept))
     last.stop()
     assert table.column() == [*kept, *range(20_000)]
@@ -135,7 +136,7 @@ def test_avro_files_hold_every_type(frazil, kafka, table):
         "instant": dt.datetime(2026, 1, 1, tzinfo=dt.UTC), "tags": [("a", 1), ("b", None)],
     }  # fmt: skip
     table.assert_rows([sent | typed, dict.fromkeys(fields) | {"id": 2}], by=["spark"])
-    assert len(list(table.path.glob("data/*/*.avro"))) == 2
+    assert {file.suffix for file in table.path.glob("data/*/*") if "deletes" not in file.name} == {".avro"}
     assert [row["items"] for row in frazil.read(table.source()) if row["id"] == 1] == [sent["items"]]
 
 

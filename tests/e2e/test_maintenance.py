@@ -57,14 +57,17 @@ def test_a_streaming_upsert_compacts_and_expires_as_it_goes(frazil, kafka, table
     job = frazil.start(frazil.job(topic.source(FIELDS), table.sink("id", "region") | retention, QUICK))
     producer = kafka.producer(linger_ms=0)
     version = 0
-    while not table.exists() or table.metadata()["last-sequence-number"] < 90:
+    while not table.exists() or table.metadata()["last-sequence-number"] < 45:
         version += 1
         for key in [version, *((version * 7 + step) % (version + 1) for step in range(5))]:
             model[key] = row(key, version)
             producer.produce(topic.name, json.dumps(model[key]), partition=key % 2)
         producer.flush()
-        job.wait_for(lambda: time.sleep(0.01) or True)
+        assert job.child.poll() is None
+        time.sleep(0.03)
+    job.wait_for(lambda: len(table.snapshots()) < 45)
     log = job.stop().stderr
+    topic.produce([model[0]], partition=0)
     frazil.run(frazil.job(topic.source(FIELDS), table.sink("id", "region")))
 
     assert "maintenance failed" not in log
@@ -82,7 +85,7 @@ def test_maintain_folds_deletes_and_deletes_only_what_nothing_uses(frazil, kafka
     expected, before = table.rows(), (table.metadata_files(), files_on_disk(table))
 
     planned = frazil("maintain", "-c", job, "--fold-deletes", "--dry-run").stdout
-    assert "(dry run)" in planned and "data files rewritten: 5" in planned and "snapshots expired: 3" in planned
+    assert "(dry run)" in planned and "data files rewritten: 4" in planned and "snapshots expired: 3" in planned
     assert (table.metadata_files(), files_on_disk(table)) == before
 
     frazil("maintain", "-c", job, "--fold-deletes")

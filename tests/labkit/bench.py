@@ -5,14 +5,14 @@ import shutil
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from . import HOME, readers, services, workloads
-from .engines import CONTROL_TOPIC, ENGINES, Run, ddl
+from .engines import CONTROL_TOPIC, ENGINES, Run, copy_as_avro, ddl
 from .family import Family
 
 RUN_SECONDS = 900
@@ -73,14 +73,17 @@ def _land(workload: workloads.Workload, records: int, engine: str) -> tuple[Cost
     """The run's folder stays behind if anything fails."""
     (HOME / "runs").mkdir(exist_ok=True)
     run = Run(workload, workloads.load(workload, records), Path(tempfile.mkdtemp(prefix=engine, dir=HOME / "runs")))
+    if workload.avro:
+        copy = f"{workload.name}-{records}"
+        if workloads.create_topic(copy, records):
+            subprocess.run(copy_as_avro(run, copy), check=True)
+        run = replace(run, topic=copy)
     _create_table(run)
-    cost = _measure(run, records, engine)
+    expected = workloads.expected_totals(workload, records)
+    cost = _measure(run, int(expected[0]) if workload.query else records, engine)
     rows = readers.spark().read.format("iceberg").load(str(run.table))
     rows.createOrReplaceTempView("landed")
-    found, expected = (
-        tuple(rows.sparkSession.sql(workload.totals_sql).collect()[0]),
-        workloads.expected_totals(workload, records),
-    )
+    found = tuple(rows.sparkSession.sql(workload.totals_sql).collect()[0])
     if found != expected:
         raise RuntimeError(f"{engine} wrote a wrong table in {run.folder}: totals {found}, not {expected}")
     table_mib = int(_summary(run)["total-files-size"]) / 2**20

@@ -24,19 +24,19 @@ pub struct Arguments {
 
 pub fn command(arguments: &Arguments, registry: &Registry) -> Result<()> {
     let request = json!({"dry_run": arguments.dry_run, "fold_deletes": arguments.fold_deletes});
-    let reports = engine::command(&arguments.file.load()?, registry, "maintain", &request)?;
+    let reports = engine::command(&arguments.file.load(registry)?, registry, "maintain", &request)?;
     if reports.is_empty() {
         return Err(Error::config("none of the job's sinks has anything to maintain"));
     }
     let note = if arguments.dry_run { " (dry run)" } else { "" };
     crate::print(
-        &reports.iter().map(|(target, report)| format!("{target}{note}: {}\n", describe(report))).collect::<String>(),
+        &reports.iter().map(|(target, report)| format!("{target}{note}:{}\n", describe(report))).collect::<String>(),
     )
 }
 
 /// A report is an object of counts, or null if the target does not exist.
 fn describe(report: &Value) -> String {
-    let Some(counts) = report.as_object() else { return "does not exist yet".to_owned() };
+    let Some(counts) = report.as_object() else { return " does not exist yet".to_owned() };
     let line = |(name, count): (&String, &Value)| {
         let count = count.as_u64().filter(|count| *count > 0)?;
         let shown = if name.starts_with("bytes") { units::bytes(count) } else { units::count(count) };
@@ -44,5 +44,5 @@ fn describe(report: &Value) -> String {
     };
     Some(counts.iter().filter_map(line).collect::<String>())
         .filter(|lines| !lines.is_empty())
-        .unwrap_or("nothing to do".to_owned())
+        .unwrap_or(" nothing to do".to_owned())
 }

@@ -18,6 +18,8 @@ pub struct Job {
     pub mode: Mode,
     /// How it runs.
     pub settings: Settings,
+    /// Whether it neither reads nor stores positions, nor tells its sources of any, as befits a query.
+    pub forgets_positions: bool,
     /// Its sources.
     pub sources: Vec<Step>,
     /// Its transforms, in any order.
@@ -52,6 +54,8 @@ pub struct Settings {
     pub rows_per_second: Option<u64>,
     /// The most bytes that each source reads in a second.
     pub bytes_per_second: Option<u64>,
+    /// Whether processes that run this job share its sources' splits among them.
+    pub scale_out: bool,
     /// The most targets that one sink may write.
     pub max_tables: usize,
 }
@@ -68,6 +72,7 @@ impl Default for Settings {
             memory_bytes: crate::context::DEFAULT_MEMORY_BYTES,
             rows_per_second: None,
             bytes_per_second: None,
+            scale_out: false,
             max_tables: 1000,
         }
     }

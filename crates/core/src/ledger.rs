@@ -28,6 +28,8 @@ pub struct LedgerEntry {
     pub transforms: Option<String>,
     /// The target holds what every record below these positions made.
     pub positions: Positions,
+    /// The offsets at which the job first started, where they are not 0. An audit begins there.
+    pub starts: BTreeMap<String, i64>,
 }
 
 /// A change to one owner's positions.
@@ -102,11 +104,13 @@ impl Ledger {
                 check(update, expected, entry)?;
             }
             if update.expected.is_none() || entry.epoch != update.new.epoch {
-                entry.positions.clear();
+                *entry = LedgerEntry::default();
             }
             entry.epoch = update.new.epoch;
             entry.transforms.clone_from(&update.new.transforms);
             entry.positions.extend(update.new.positions.clone());
+            entry.starts.extend(update.new.starts.clone());
+            entry.starts.retain(|split, _| !update.released.contains(split));
             entry.positions.retain(|split, _| !update.released.contains(split));
             if entry.positions.is_empty() && !update.released.is_empty() {
                 ledger.0.remove(&update.owner);
@@ -142,6 +146,8 @@ struct StoredEntry {
     epoch: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     transforms: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    starts: BTreeMap<String, i64>,
     logs: Vec<StoredLog>,
 }
 
@@ -164,7 +170,7 @@ impl From<Ledger> for StoredLedger {
                 log.offsets.insert(split, position.offset);
             }
             let logs = logs.into_iter().map(|(id, log)| StoredLog { id, ..log }).collect();
-            StoredEntry { owner, epoch: entry.epoch, transforms: entry.transforms, logs }
+            StoredEntry { owner, epoch: entry.epoch, transforms: entry.transforms, starts: entry.starts, logs }
         });
         Self { version: FORMAT_VERSION, jobs: jobs.collect() }
     }
@@ -180,7 +186,7 @@ impl From<StoredLedger> for Ledger {
                     positions.insert(split, Position { offset, log_id: log.id.clone(), cursor });
                 }
             }
-            (job.owner, LedgerEntry { epoch: job.epoch, transforms: job.transforms, positions })
+            (job.owner, LedgerEntry { epoch: job.epoch, transforms: job.transforms, positions, starts: job.starts })
         });
         Self(entries.collect())
     }

@@ -41,8 +41,10 @@ pub trait Sink: Send {
     /// goes on. The next `prepare` comes only after that commit has succeeded.
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>>;
 
-    /// Runs a command such as `maintain` on the target, outside a job and with no other call before it. Returns
-    /// `None` if the sink has no such command.
+    /// Runs a command on the target, outside a job. Returns `None` if the sink has no such command.
+    ///
+    /// `maintain` comes with no other call before it. `begin_audit` follows `stored`; `write` must then only note the
+    /// rows that the target should hold, and `end_audit` reports on them.
     fn command(&mut self, _name: &str, _arguments: Value) -> Result<Option<Value>> {
         Ok(None)
     }
@@ -94,6 +96,8 @@ pub struct SinkInfo {
     pub address: String,
     /// Whether it stores a [`Ledger`] with the rows.
     pub stores_positions: bool,
+    /// Whether several processes of one job may write it at once, each with its own splits.
+    pub shareable: bool,
     /// Whether a first start drops the rows that the target has. A batch job then never resumes.
     pub replaces_data: bool,
     /// Whether it keeps nothing, but only prints or checks. A batch job with only such sinks never resumes.

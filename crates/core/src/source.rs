@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Positions, Rejected, Result, Split, Table};
+use crate::{Batch, Error, Positions, Rejected, Result, Split, Table};
 
 /// Reads rows. The constructor checks the options and does no I/O.
 ///
@@ -32,6 +32,17 @@ pub trait Source: Send {
     /// Where the options say that a first run begins, for every split, idle ones too.
     fn initial_positions(&mut self) -> Result<Start> {
         Ok(Start::new(Positions::new(), "from the beginning"))
+    }
+
+    /// The oldest position of each split that can still be read. An audit starts no earlier.
+    fn earliest_positions(&mut self) -> Result<Positions> {
+        Err(Error::config("this source cannot be audited"))
+    }
+
+    /// From now on, reads only the splits that fall to this process among those that give the same `group`. The
+    /// source still lists every split, and reports each change of its part as [`Flow::SplitsChanged`].
+    fn share(&mut self, _group: &str) -> Result<()> {
+        Err(Error::config("this source cannot be shared among processes").hint("remove `job.scale_out`"))
     }
 
     /// Starts reading, dropping anything fetched before. A split that has no position here was added since the job
@@ -72,6 +83,8 @@ pub struct SourceInfo {
     pub splits: Vec<Split>,
     /// Whether a run may go on from stored positions. If not, a batch job is one commit.
     pub resumable: bool,
+    /// Whether it is shared, and another process leads. The leader maintains the targets.
+    pub follows: bool,
 }
 
 /// Where a first run begins.

@@ -48,10 +48,13 @@ pub struct Transformed {
     pub batches: Vec<Batch>,
     /// The bad records; see [`Batch::reject`].
     pub rejected: Vec<Rejected>,
+    /// Whether more input would change nothing, as after a `LIMIT`. The transform is then given no more batches, and
+    /// sources that nothing else needs finish as at the end of their input. Its plan must say `holds_rows`.
+    pub done: bool,
 }
 
 impl From<Batch> for Transformed {
     fn from(batch: Batch) -> Self {
-        Self { batches: vec![batch], rejected: Vec::new() }
+        Self { batches: vec![batch], ..Self::default() }
     }
 }

@@ -80,6 +80,8 @@ fn answer_as_source(source: &mut dyn Source, call: Call) -> Answer {
         Call::Connect => value(&source.connect()?),
         Call::Narrow { needs } => value(&source.narrow(&needs)?),
         Call::InitialPositions => value(&source.initial_positions()?),
+        Call::EarliestPositions => value(&source.earliest_positions()?),
+        Call::Share { group } => value(&source.share(&group)?),
         Call::Start { positions } => value(&source.start(&positions)?),
         Call::Poll { timeout_ms } => value(&source.poll(Duration::from_millis(timeout_ms))?),
         Call::Verify => value(&source.verify()?),

@@ -155,6 +155,14 @@ impl Source for Remote {
         self.ask(Call::InitialPositions)
     }
 
+    fn earliest_positions(&mut self) -> Result<Positions> {
+        self.ask(Call::EarliestPositions)
+    }
+
+    fn share(&mut self, group: &str) -> Result<()> {
+        self.ask(Call::Share { group: group.to_owned() })
+    }
+
     fn start(&mut self, positions: &Positions) -> Result<()> {
         self.ask(Call::Start { positions: positions.clone() })
     }

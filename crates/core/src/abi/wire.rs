@@ -29,6 +29,8 @@ pub enum Call {
     Connect,
     Narrow { needs: Pushdown },
     InitialPositions,
+    EarliestPositions,
+    Share { group: String },
     Start { positions: Positions },
     Poll { timeout_ms: u64 },
     Verify,

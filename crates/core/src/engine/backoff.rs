@@ -34,6 +34,7 @@ impl<'a> Backoff<'a> {
             return Err(error);
         }
         let now = Instant::now();
+        self.progress.edit().conflicts += u64::from(error.kind() == ErrorKind::Conflict);
         // Losing a race now and then is normal with several writers.
         let quiet = if error.kind() == ErrorKind::Conflict { Duration::from_secs(1) } else { Duration::ZERO };
         let failing = self.failing.get_or_insert(Failing { since: now, pause: FIRST_PAUSE, warn_at: now + quiet });

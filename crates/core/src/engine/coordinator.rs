@@ -10,6 +10,7 @@ use crossbeam_channel::{Sender, unbounded};
 use super::backoff::Backoff;
 use super::bad_records::{Policy, Rejections};
 use super::control::Attempt;
+use super::demand::Demand;
 use super::graph::{Lineage, dead_letter_stream};
 use super::pipeline::Pipeline;
 use super::stages::{self, Order};
@@ -93,6 +94,7 @@ impl Run<'_> {
         }
 
         let sink_count = sinks.len();
+        let demand = &Demand::new(&consumers[..transforms.len()], &consumers[transforms.len()..]);
         std::thread::scope(|scope| {
             let (mut exits, mut inlets) = (exits.into_iter(), inlets.into_iter());
             let mut orders = Vec::new();
@@ -100,11 +102,13 @@ impl Run<'_> {
                 let (sender, inbox) = unbounded();
                 orders.push(sender);
                 self.spawn(scope, node.step, move || {
-                    stages::run_source(self, index, node, &inbox, &outlet, &rejections)
+                    stages::run_source(self, index, node, &inbox, &outlet, &rejections, demand)
                 });
             }
             for ((node, mut inlet), (outlet, rejections)) in transforms.iter_mut().zip(&mut inlets).zip(&mut exits) {
-                self.spawn(scope, node.step, move || stages::run_transform(node, &mut inlet, &outlet, &rejections));
+                self.spawn(scope, node.step, move || {
+                    stages::run_transform(node, &mut inlet, &outlet, &rejections, demand)
+                });
             }
             for ((router, mut inlet), (_, rejections)) in sinks.iter_mut().zip(inlets).zip(exits) {
                 self.spawn(scope, router.step, move || stages::run_sink(self, router, &mut inlet, &rejections));
@@ -239,12 +243,14 @@ impl<'a> Coordinator<'a> {
         if all_commits.is_empty() {
             return Ok(());
         }
+        let began = Instant::now();
         self.run.commit(all_commits)?;
         if self.run.resumes {
             self.order(|| Order::Committed);
         }
         let mut counts = self.run.progress.edit();
         counts.commits += 1;
+        counts.commit_time += began.elapsed();
         counts.last_commit = Some(Instant::now());
         Ok(())
     }

@@ -3,10 +3,12 @@
 //! A job falls into pipelines: groups of steps that streams connect. Each is built (`pipeline`), finds its place
 //! (`resume`) and runs with a thread per step (`stages`), while `coordinator` takes checkpoints and commits them.
 
+mod audit;
 mod backoff;
 mod bad_records;
 mod control;
 mod coordinator;
+mod demand;
 mod graph;
 mod pipeline;
 mod placeholders;
@@ -24,9 +26,11 @@ mod tests;
 
 use std::path::PathBuf;
 
+pub use audit::{Audit, SplitAudit, audit};
 pub use control::Control;
 pub use progress::{Counts, Progress};
 pub use registry::{Registry, install};
+pub use state_file::state_folder;
 
 use serde_json::Value;
 

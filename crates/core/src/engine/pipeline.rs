@@ -21,7 +21,7 @@ pub struct Pipeline<'a> {
     pub sinks: Vec<Router<'a>>,
     /// Targets that hold positions and no rows, each with the sources that it serves.
     pub anchors: Vec<(Target, Lineage)>,
-    /// Whether a transform's output depends on earlier rows.
+    /// Whether a transform's output depends on earlier rows, or the job forgets positions: it never resumes.
     pub holds_rows: bool,
     pub jvm_options: Vec<String>,
 }
@@ -63,7 +63,8 @@ impl<'a> Pipeline<'a> {
         context.threads = job.settings.threads.unwrap_or(context.threads).max(1);
         context.memory_bytes = job.settings.memory_bytes;
         let (sources, transforms, sinks, anchors, jvm_options) = Default::default();
-        let mut pipeline = Self { job, sources, transforms, sinks, anchors, holds_rows: false, jvm_options };
+        let mut pipeline =
+            Self { job, sources, transforms, sinks, anchors, holds_rows: job.forgets_positions, jvm_options };
         let mut shapes = BTreeMap::new();
 
         for step in &graph.sources {
@@ -90,6 +91,25 @@ impl<'a> Pipeline<'a> {
         let resumable = !self.holds_rows && self.sources.iter().all(|node| node.info.resumable);
         let keeps_nothing = self.targets().all(|target| target.info.transient);
         self.job.mode == Mode::Batch && (!resumable || keeps_nothing || self.replaces_data())
+    }
+
+    /// Joins the other processes of this job. Their group is named after the targets too, so that two jobs with one
+    /// identity and different tables still each get every record.
+    pub fn share(&mut self) -> Result<()> {
+        let storing = || self.targets().filter(|target| target.info.stores_positions);
+        let refusal = |why: String| Err(Error::config(format!("`job.scale_out` {why}")));
+        if let Some(target) = storing().find(|target| !target.info.shareable) {
+            return refusal(format!("cannot be used with {}", target.info.target));
+        } else if self.job.mode != Mode::Streaming || self.holds_rows || storing().next().is_none() {
+            return refusal("needs a streaming job that keeps its positions in a table".to_owned());
+        }
+        let mut names: Vec<_> = storing().map(|target| target.info.target.as_str()).collect();
+        names.sort_unstable();
+        let digest = crc32fast::hash(names.join("\n").as_bytes());
+        self.sources.iter_mut().try_for_each(|node| {
+            let group = format!("{}-frazil-{}-{digest:08x}", node.owner.identity, node.owner.source);
+            node.source.share(&group).map_err(|error| node.step.locate(error))
+        })
     }
 
     pub fn replaces_data(&self) -> bool {

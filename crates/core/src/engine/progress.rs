@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A job's counters, for another thread to read. Clones share one state.
 #[derive(Clone, Default)]
@@ -28,7 +28,11 @@ pub struct Counts {
     pub dead_letters: u64,
     /// Checkpoints in which anything was committed.
     pub commits: u64,
-    /// When the last of them ended.
+    /// The time that they took, all told.
+    pub commit_time: Duration,
+    /// Attempts to commit that another writer beat.
+    pub conflicts: u64,
+    /// When the last commit ended.
     pub last_commit: Option<Instant>,
     /// Restarts from the stored positions.
     pub restarts: u64,

@@ -16,13 +16,14 @@ use crate::{ConnectorSpec, Error, ErrorKind, Manifest, Plugin, Result, Role, sug
 const MANIFEST_FORMAT: u32 = 1;
 
 /// Which of our plugins provides what, for telling users what to install.
-const CATALOGUE: [(&str, &[Role], &[&str]); 7] = [
+const CATALOGUE: [(&str, &[Role], &[&str]); 8] = [
     ("connector-kafka", &[Role::Source, Role::Sink], &["Kafka"]),
     ("connector-iceberg", &[Role::Source, Role::Sink], &["Iceberg"]),
     ("connector-file-local", &[Role::Source, Role::Sink], &["LocalFile"]),
     ("connector-fake", &[Role::Source], &["FakeSource"]),
     ("connector-console", &[Role::Sink], &["Console"]),
     ("connector-assert", &[Role::Sink], &["Assert"]),
+    ("transform-sql", &[Role::Transform], &["Sql"]),
     (
         "transform-fields",
         &[Role::Transform],

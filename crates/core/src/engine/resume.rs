@@ -58,17 +58,24 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
 
     let positions: BTreeMap<_, _> = sources.iter().map(|node| node.positions.clone()).enumerate().collect();
     let resumed = sources.iter().any(|node| node.resumed);
+    let housekeeping = sources.iter().all(|node| !node.info.follows);
     let mut commits = Vec::new();
     for target in targets {
         target.open(one_commit, resumed)?;
-        let unplaced = target.tracks.keys().any(|source| placed(target, *source, &sources[*source].info).is_none());
-        if !one_commit && (unplaced || !target.adoptions.is_empty()) {
+        target.housekeeping = housekeeping;
+        let is_unplaced = |source: &usize| placed(target, *source, &sources[*source].info).is_none();
+        let unplaced: Vec<_> = target.tracks.keys().copied().filter(is_unplaced).collect();
+        for (source, track) in target.tracks.iter_mut().filter(|(source, _)| unplaced.contains(source)) {
+            let starts = positions[source].iter().filter(|(_, at)| at.offset != 0);
+            track.starts = starts.map(|(split, at)| (split.clone(), at.offset)).collect();
+        }
+        if !one_commit && !(unplaced.is_empty() && target.adoptions.is_empty()) {
             commits.push(target.prepare(target.updates(&positions), false)?);
         }
     }
     for router in sinks.iter_mut().filter(|router| router.on_demand) {
         let tracks = if stores { tracks(&router.lineage, sources, transforms, &epochs) } else { BTreeMap::new() };
-        router.admission = Admission { tracks, resumed_at: positions.clone(), one_commit, resumed };
+        router.admission = Admission { tracks, resumed_at: positions.clone(), one_commit, resumed, housekeeping };
         (0..router.targets.len()).try_for_each(|index| router.admit(index))?;
     }
     Ok(Resumed { commits, lines })
@@ -105,7 +112,15 @@ fn tracks(
     let transforms = (!text.is_empty()).then(|| format!("{:08x}", crc32fast::hash(text.as_bytes())));
     let track = |source: &usize| {
         let epoch = epochs.get(source).copied().unwrap_or_default();
-        (*source, Track { owner: sources[*source].owner.clone(), epoch, transforms: transforms.clone() })
+        (
+            *source,
+            Track {
+                owner: sources[*source].owner.clone(),
+                epoch,
+                transforms: transforms.clone(),
+                starts: BTreeMap::new(),
+            },
+        )
     };
     lineage.sources.iter().map(track).collect()
 }
@@ -198,7 +213,7 @@ fn adopt(
         ..LedgerUpdate::new(owner.clone(), Some(entry.clone()), kept)
     };
     let ours = target.ledger.get(&track.owner).cloned().unwrap_or_default();
-    let taken = LedgerEntry { epoch: ours.epoch.max(entry.epoch), positions, transforms: entry.transforms.clone() };
+    let taken = LedgerEntry { epoch: ours.epoch.max(entry.epoch), positions, ..entry.clone() };
     let adoption = [release, LedgerUpdate::new(track.owner.clone(), Some(ours), taken)];
     target.ledger = target.ledger.advanced(&adoption)?;
     target.adoptions.extend(adoption);
@@ -225,6 +240,7 @@ fn position_source(index: usize, node: &mut SourceNode<'_>, targets: &[&mut Targ
     }
     node.positions = lowest(candidates, &node.info.splits);
     node.source.start(&node.positions)?;
+    node.info.follows = node.source.try_describe::<SourceInfo>()?.follows;
 
     let at = list(&node.positions);
     let identity = &node.owner.identity;

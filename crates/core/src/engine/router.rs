@@ -7,8 +7,8 @@ use arrow::datatypes::Schema;
 use serde_json::{Map, Value};
 
 use super::graph::Lineage;
-use super::placeholders;
 use super::target::{Target, Tier, Track};
+use super::{audit, placeholders};
 use crate::abi::host::Remote;
 use crate::abi::wire::Call;
 use crate::job::Step;
@@ -28,6 +28,8 @@ pub struct Router<'a> {
     pub on_demand: bool,
     /// What a target made on demand starts with.
     pub admission: Admission,
+    /// Set if the job is being audited, and not run.
+    pub audit: Option<audit::Scope>,
     plugin: &'a Remote,
     spec: &'a ConnectorSpec,
     context: SinkContext,
@@ -43,6 +45,7 @@ pub struct Admission {
     pub resumed_at: BTreeMap<usize, Positions>,
     pub one_commit: bool,
     pub resumed: bool,
+    pub housekeeping: bool,
 }
 
 impl<'a> Router<'a> {
@@ -62,6 +65,7 @@ impl<'a> Router<'a> {
             targets: Vec::new(),
             on_demand: per_table && (more_tables || context.tables.is_empty()),
             admission: Admission::default(),
+            audit: None,
             plugin,
             spec,
             context,
@@ -129,7 +133,10 @@ impl<'a> Router<'a> {
         let index = self.add(&self.options_for(table), vec![table.clone()])?;
         if !self.targets[index].opened {
             self.targets[index].sink.connect()?;
-            self.admit(index)?;
+            match &self.audit {
+                Some(scope) => drop(audit::enlist(&mut self.targets[index], scope)?),
+                None => self.admit(index)?,
+            }
         }
         // Names that share a target are not limited in number, so only so many are remembered.
         if self.by_name.len() < self.max_tables {
@@ -159,6 +166,7 @@ impl<'a> Router<'a> {
                     .hint("`frazil run --reset` reads again from the start mode"));
             }
         }
+        target.housekeeping = run.housekeeping;
         target.open(run.one_commit, run.resumed)
     }
 

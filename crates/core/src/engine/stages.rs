@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use super::backoff::Backoff;
 use super::bad_records::Rejections;
 use super::coordinator::{Event, Run};
+use super::demand::Demand;
 use super::pipeline::{SourceNode, TransformNode};
 use super::router::Router;
 use super::streams::{Barrier, Inlet, Outlet, Packet};
@@ -38,6 +39,7 @@ pub fn run_source(
     orders: &Receiver<Order>,
     outlet: &Outlet,
     rejections: &Rejections<'_>,
+    demand: &Demand<'_>,
 ) -> Result<()> {
     let mut backoff = Backoff::new(node.info.subject.clone(), run.settings.checkpoint_timeout, run.progress);
     let mut pace = Pace::new(run.settings);
@@ -63,6 +65,10 @@ pub fn run_source(
                 Ok(()) => reported = Some(at_barrier.clone()),
                 Err(error) => log::warn!("{}: {error}", node.info.subject),
             },
+            Err(RecvTimeoutError::Timeout) if !demand.is_wanted(&node.step.output) => {
+                reading = false;
+                run.report(Event::Finished);
+            }
             Err(RecvTimeoutError::Timeout) => match node.source.poll(POLL_TIMEOUT) {
                 Err(error) => pause = backoff.failed(error)?,
                 Ok(chunk) => {
@@ -122,13 +128,20 @@ pub fn run_transform(
     inlet: &mut Inlet,
     outlet: &Outlet,
     rejections: &Rejections<'_>,
+    demand: &Demand<'_>,
 ) -> Result<()> {
+    let mut done = false;
     loop {
         match inlet.receive()? {
+            (_, Packet::Rows { .. }) if done => {}
             (input, Packet::Rows { source, batch }) => {
                 let output = node.transform.apply(input, batch)?;
                 rejections.handle(source, output.rejected)?;
                 outlet.send_rows(source, output.batches)?;
+                done = output.done;
+                if done {
+                    demand.mark_done(node.step);
+                }
             }
             (_, Packet::Barrier(barrier)) => {
                 while barrier.end_of_input

@@ -10,13 +10,18 @@ pub struct StateFile {
     path: PathBuf,
 }
 
+/// Where local state is kept: `FRAZIL_STATE_DIR`, else `frazil` in `XDG_STATE_HOME`, else `~/.local/state/frazil`.
+pub fn state_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("FRAZIL_STATE_DIR")
+        .or_else(|| Some(variable("XDG_STATE_HOME")?.join("frazil")))
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state/frazil")))
+}
+
 impl StateFile {
     /// `targets` tells apart the jobs of one identity.
     pub fn new(folder: Option<&Path>, identity: &str, targets: &str) -> Result<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let folder = (folder.map(Path::to_owned).or_else(|| variable("FRAZIL_STATE_DIR")))
-            .or_else(|| Some(variable("XDG_STATE_HOME")?.join("frazil")))
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state/frazil")))
+        let folder = (folder.map(Path::to_owned).or_else(state_folder))
             .ok_or_else(|| Error::config("there is no folder for the job's positions").hint("set FRAZIL_STATE_DIR"))?;
         let readable = identity.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' });
         let digest = crc32fast::hash(format!("{identity}\n{targets}").as_bytes());

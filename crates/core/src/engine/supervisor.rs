@@ -72,14 +72,19 @@ fn run_attempt(
     history: &mut History,
 ) -> Result<Outcome> {
     let mut pipeline = Pipeline::build(job, graph, registry, &attempt.cancel, true)?;
+    if job.settings.scale_out {
+        pipeline.share()?;
+    }
     let one_commit = pipeline.is_one_commit();
     let resumes = !one_commit && !pipeline.holds_rows;
     let (control, progress) = (&options.control, &options.progress);
     let run = Run { settings: &job.settings, attempt, control, progress, one_commit, resumes };
+    let mut level = log::Level::Info;
     loop {
         let resumed = resume::resume(&mut pipeline, history.start_from, options)?;
         run.commit(resumed.commits)?;
-        resumed.lines.iter().for_each(|line| log::info!("{line}"));
+        resumed.lines.iter().for_each(|line| log::log!(level, "{line}"));
+        level = log::Level::Debug;
         let restartable = resumes && pipeline.sources.iter().all(|node| node.info.resumable);
         *history = History { start_from: StartFrom::Stored, started: true, restartable };
         progress.edit().started.get_or_insert_with(Instant::now);

@@ -25,6 +25,8 @@ pub struct Track {
     pub owner: Owner,
     pub epoch: u64,
     pub transforms: Option<String>,
+    /// Set if the target begins to hold the source in this run.
+    pub starts: BTreeMap<String, i64>,
 }
 
 pub struct Target {
@@ -40,6 +42,7 @@ pub struct Target {
     /// Whether the next commit replaces the stored positions, whatever they are.
     pub replace: bool,
     pub opened: bool,
+    pub housekeeping: bool,
     /// Rows taken since the last checkpoint.
     pub rows: u64,
     pub last_commit: Instant,
@@ -65,6 +68,7 @@ impl Target {
             adoptions: Vec::new(),
             replace: false,
             opened: false,
+            housekeeping: true,
             rows: 0,
             last_commit: Instant::now(),
         }
@@ -111,7 +115,12 @@ impl Target {
                 return None;
             }
             let epoch = held.map_or(track.epoch, |held| held.epoch);
-            let new = LedgerEntry { epoch, transforms: track.transforms.clone(), positions: moved };
+            let new = LedgerEntry {
+                epoch,
+                transforms: track.transforms.clone(),
+                positions: moved,
+                starts: track.starts.clone(),
+            };
             let expected = (!self.replace).then(|| self.ledger.get(&track.owner).cloned().unwrap_or_default());
             Some(LedgerUpdate::new(track.owner.clone(), expected, new))
         };
@@ -130,7 +139,7 @@ impl Target {
         self.replace = false;
         self.last_commit = Instant::now();
         let updates = std::mem::take(&mut self.adoptions).into_iter().chain(updates).collect();
-        let commit = self.sink.prepare(Checkpoint { updates, end_of_input, housekeeping: true })?;
+        let commit = self.sink.prepare(Checkpoint { updates, end_of_input, housekeeping: self.housekeeping })?;
         Ok(Prepared { commit, target: self.info.target.clone(), tier: self.tier, rows: std::mem::take(&mut self.rows) })
     }
 }

@@ -36,6 +36,11 @@ pub fn env_options() -> Vec<OptionSpec> {
         ),
         OptionSpec::integer("job.memory_mib", 64..=1 << 24, "The memory that the job stays under, in MiB.")
             .default(defaults.memory_bytes >> 20),
+        OptionSpec::boolean(
+            "job.scale_out",
+            false,
+            "Whether processes that run this job share its Kafka partitions among them.",
+        ),
         OptionSpec::integer("job.max_tables", 1..=LARGEST, "The most tables or topics that one sink may write.")
             .default(defaults.max_tables),
         OptionSpec::integer(
@@ -107,6 +112,7 @@ pub(super) fn apply(env: Option<Node>, job: &mut Job) -> Result<Shade> {
     settings.retry_interval = Duration::from_secs(options.get("job.retry.interval.seconds")?);
     settings.threads = options.optional("job.threads")?;
     settings.memory_bytes = options.get::<usize>("job.memory_mib")? << 20;
+    settings.scale_out = options.get("job.scale_out")?;
     settings.max_tables = options.get("job.max_tables")?;
     settings.rows_per_second = options.optional("read_limit.rows_per_second")?;
     settings.bytes_per_second = options.optional("read_limit.bytes_per_second")?;
@@ -135,7 +141,7 @@ fn sort_key(specs: &[OptionSpec], key: String, node: &Node, ours: &mut Members, 
 }
 
 /// Reads a duration as Flink spells it, such as `10 s` or `1min`.
-fn flink_milliseconds(text: &str) -> Option<u64> {
+pub(crate) fn flink_milliseconds(text: &str) -> Option<u64> {
     let (count, unit) = text.split_at(text.find(|character: char| character.is_ascii_alphabetic())?);
     let factor = match unit.trim().to_lowercase().as_str() {
         "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,

@@ -137,12 +137,13 @@ pub fn null_columns(misfits: &[Misfit]) -> HashSet<i32> {
     misfits.iter().filter_map(|misfit| misfit.null_in).collect()
 }
 
-/// The batch without the rows that have misfits, and each of those as a bad record.
-pub fn reject(batch: &Batch, misfits: Vec<Misfit>) -> Result<(Batch, Vec<Rejected>)> {
+/// The batch without the rows that have misfits, which join `rejected`.
+pub fn reject(batch: &Batch, misfits: Vec<Misfit>, rejected: &mut Vec<Rejected>) -> Result<Batch> {
     let first_by_row: BTreeMap<_, _> = misfits.into_iter().rev().map(|misfit| (misfit.row, misfit)).collect();
     let keep: BooleanArray = (0..batch.len()).map(|row| Some(!first_by_row.contains_key(&row))).collect();
     let record = |misfit: Misfit| {
         batch.reject(misfit.row, Some(misfit.path.as_str()).filter(|path| !path.is_empty()), misfit.reason)
     };
-    Ok((batch.filter(&keep)?, first_by_row.into_values().map(record).collect()))
+    rejected.extend(first_by_row.into_values().map(record));
+    batch.filter(&keep)
 }

@@ -1,7 +1,9 @@
 //! The Iceberg sink.
 
+mod audit;
 mod clearing;
 mod commit;
+mod ddl;
 mod definition;
 mod destination;
 mod intake;
@@ -19,8 +21,10 @@ use frazil_core::{
     Batch, Checkpoint, Commit, Error, ErrorKind, Options, Result, Sink, SinkContext, SinkInfo, Stored, Written,
 };
 use iceberg::spec::{MAIN_BRANCH, TableMetadata};
+pub use ddl::with_ddl_commands;
 pub use options::spec;
 
+use self::audit::Auditor;
 use self::clearing::Clearing;
 use self::commit::{Pending, Progress};
 use self::destination::{Destination, lock};
@@ -44,6 +48,7 @@ pub struct IcebergSink {
     /// The version that the engine took its positions from.
     read: Option<Table>,
     open: Option<Open>,
+    auditor: Option<Auditor>,
 }
 
 struct Open {
@@ -58,7 +63,7 @@ impl IcebergSink {
     pub fn new(options: &Options, context: &SinkContext) -> Result<Self> {
         let config = Arc::new(Config::new(options, context)?);
         let catalog = catalog::open(&Settings::new(options, &context.job.cancel)?)?;
-        let sink = Self { config, context: context.clone(), catalog, read: None, open: None };
+        let sink = Self { config, context: context.clone(), catalog, read: None, open: None, auditor: None };
         if let Some(table) = definition::new_table(&sink.config, context)? {
             let metadata = table.metadata(String::new())?;
             Format::of_data(&Properties::new(&metadata, &sink.config.write_properties))
@@ -124,6 +129,15 @@ impl IcebergSink {
         }
     }
 
+    /// Answers with counts, or with null if there is no table.
+    fn maintain(&self, arguments: &Value) -> Result<Value> {
+        let flag = |name: &str| arguments[name].as_bool().unwrap_or(false);
+        let effort = if flag("fold_deletes") { Effort::FoldDeletes } else { Effort::Thorough };
+        let Some(table) = self.catalog.load(&self.config.id)? else { return Ok(Value::Null) };
+        let report = Destination::new(self, table, None).maintain(effort, flag("dry_run"), &self.context.job.cancel)?;
+        serde_json::to_value(report).map_err(Error::other)
+    }
+
     fn opened(&mut self) -> Result<&mut Open> {
         self.open.as_mut().ok_or_else(|| Error::other("the Iceberg sink is not open"))
     }
@@ -136,6 +150,7 @@ impl Sink for IcebergSink {
         let mut info = SinkInfo::new(format!("table {id}{branch}"));
         info.address = self.catalog.address();
         info.stores_positions = true;
+        info.shareable = true;
         info.replaces_data = *schema_save_mode == SchemaSaveMode::RecreateSchema || clearing.is_some();
         info
     }
@@ -200,7 +215,10 @@ impl Sink for IcebergSink {
     }
 
     fn write(&mut self, batch: Batch) -> Result<Written> {
-        self.opened()?.writer.write(batch)
+        match &mut self.auditor {
+            Some(auditor) => auditor.expect(batch),
+            None => self.opened()?.writer.write(batch),
+        }
     }
 
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
@@ -219,14 +237,18 @@ impl Sink for IcebergSink {
     }
 
     fn command(&mut self, name: &str, arguments: Value) -> Result<Option<Value>> {
-        if name != "maintain" {
-            return Ok(None);
-        }
         workers::start(self.context.job.threads);
-        let flag = |name: &str| arguments[name].as_bool().unwrap_or(false);
-        let effort = if flag("fold_deletes") { Effort::FoldDeletes } else { Effort::Thorough };
-        let Some(table) = self.catalog.load(&self.config.id)? else { return Ok(Some(Value::Null)) };
-        let report = Destination::new(self, table, None).maintain(effort, flag("dry_run"), &self.context.job.cancel)?;
-        serde_json::to_value(report).map(Some).map_err(Error::other)
+        match name {
+            "maintain" => self.maintain(&arguments).map(Some),
+            "begin_audit" => {
+                let table = self.read.take();
+                let would_be = || self.new_table()?.metadata(String::new()).map(Arc::new);
+                let metadata = table.as_ref().map_or_else(would_be, |table| Ok(table.metadata.clone()))?;
+                self.auditor = Some(Auditor::new(table, &metadata, self.config.clone(), self.is_changelog())?);
+                Ok(Some(Value::Null))
+            }
+            "end_audit" => self.auditor.take().map(|auditor| auditor.finish(&self.context.job.cancel)).transpose(),
+            _ => Ok(None),
+        }
     }
 }

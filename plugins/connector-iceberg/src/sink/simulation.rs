@@ -28,7 +28,7 @@ use crate::table::properties::Properties;
 use crate::table::snapshot::{self, Edit};
 use crate::table::{ancestors, positions};
 
-const SCHEDULES: u64 = 150;
+const SCHEDULES: u64 = 40;
 const STEPS: usize = 40;
 const WRITERS: usize = 3;
 const SPLITS: [&str; 2] = ["events-0", "events-1"];

@@ -1,11 +1,12 @@
 //! The rows and keys of the checkpoint that is being written.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use frazil_core::{Batch, Result, Written};
+use iceberg::spec::TableMetadata;
 
 use super::definition;
 use super::destination::Destination;
@@ -65,6 +66,7 @@ impl Writer {
 
     pub fn write(&mut self, mut batch: Batch) -> Result<Written> {
         let schema = batch.rows().schema();
+        self.follow_others()?;
         self.admit(&schema)?;
         let mut written = Written::default();
         let mut may_relax = self.destination.config.evolution;
@@ -78,9 +80,7 @@ impl Writer {
                 self.evolve(&schema, &relax)?;
                 batch = offered;
             } else {
-                let rejected;
-                (batch, rejected) = intake::reject(&offered, misfits)?;
-                written.rejected.extend(rejected);
+                batch = intake::reject(&offered, misfits, &mut written.rejected)?;
             }
         };
         let memory = &self.destination.memory;
@@ -96,15 +96,28 @@ impl Writer {
         Ok(written)
     }
 
-    /// Hands over the checkpoint, and goes on with the schema, spec and properties that the last commit saw.
+    /// Hands over the checkpoint.
     pub fn take(&mut self) -> Result<(Fanout, Option<Changes>)> {
-        let taken = (self.files.take()?, std::mem::replace(&mut self.changes, new_changes(&self.destination)));
-        // This writer may itself have changed the schema since that commit.
+        Ok((self.files.take()?, std::mem::replace(&mut self.changes, new_changes(&self.destination))))
+    }
+
+    /// Goes on with the schema, spec and properties that the last commit saw, if another engine has changed them.
+    fn follow_others(&mut self) -> Result<()> {
         let seen = self.destination.last_seen();
-        if seen.metadata.last_updated_ms() > self.table.metadata.last_updated_ms() {
-            self.follow(seen)?;
+        let (ours, theirs) = (&self.table.metadata, &seen.metadata);
+        // This writer may itself have changed the schema since that commit.
+        if theirs.last_updated_ms() <= ours.last_updated_ms() {
+            return Ok(());
         }
-        Ok(taken)
+        let layout = |metadata: &TableMetadata| {
+            let writing = metadata.properties().clone().into_iter().filter(|(key, _)| key.starts_with("write."));
+            (metadata.current_schema_id(), metadata.default_partition_spec_id(), writing.collect::<BTreeMap<_, _>>())
+        };
+        if layout(ours) == layout(theirs) {
+            self.table = seen;
+            return Ok(());
+        }
+        self.follow(seen)
     }
 
     fn evolve(&mut self, schema: &SchemaRef, relax: &HashSet<i32>) -> Result<()> {

@@ -47,7 +47,6 @@ impl Keys {
 
     /// `rows` has the columns that [`Self::columns`] gives.
     pub fn hashes(&self, rows: &RecordBatch) -> Result<Vec<[u64; 2]>> {
-        let hash = |bytes: &[u8]| <[u64; 2]>::from(HASHER.hash(bytes).as_u64());
         // An int hashes as a long, so that widening the column keeps the index.
         let wide = |column: &ArrayRef| {
             if *column.data_type() == DataType::Int32 { cast(column, &DataType::Int64) } else { Ok(column.clone()) }
@@ -61,9 +60,7 @@ impl Keys {
                 .map(|number| number.map_or_else(|| hash(&[]), |number| hash(&number.to_le_bytes())))
                 .collect());
         }
-        let converter =
-            RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
-        Ok(converter.convert_columns(&columns)?.iter().map(|row| hash(row.data())).collect())
+        hash_rows(&columns)
     }
 
     /// The values of the ordering column, if there is one.
@@ -71,4 +68,14 @@ impl Keys {
         let ranks = rows.columns().get(self.ids.len()).map(|column| cast(column, &DataType::Int64)).transpose()?;
         Ok(ranks.map(|ranks| ranks.as_primitive().clone()))
     }
+}
+
+pub fn hash_rows(columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
+    let converter =
+        RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    Ok(converter.convert_columns(columns)?.iter().map(|row| hash(row.data())).collect())
+}
+
+fn hash(bytes: &[u8]) -> [u64; 2] {
+    HASHER.hash(bytes).as_u64().into()
 }

@@ -10,7 +10,7 @@ mod runs;
 
 pub use changes::Changes;
 pub use index::{KeyIndex, Resolution};
-pub use keys::Keys;
+pub use keys::{Keys, hash_rows};
 
 use crate::write::Location;
 

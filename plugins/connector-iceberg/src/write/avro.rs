@@ -92,8 +92,8 @@ impl super::Encoder for Encoder {
         Ok(())
     }
 
-    fn size_bytes(&self) -> u64 {
-        self.size
+    fn is_full(&self, target_bytes: u64) -> bool {
+        self.size >= target_bytes
     }
 
     fn finish(mut self: Box<Self>, _layout: &Layout) -> Result<DataFileBuilder> {

@@ -117,8 +117,7 @@ impl Fanout {
         open.sort_unstable();
         let idle_until = open.len().checked_sub(MOST_OPEN_FILES + 1).map(|index| open[index]);
         let target = self.target_file_bytes;
-        let is_full =
-            |slot: &Slot, file: &OpenFile| slot.rows >= MOST_ROWS_PER_FILE || file.encoder.size_bytes() >= target;
+        let is_full = |slot: &Slot, file: &OpenFile| slot.rows >= MOST_ROWS_PER_FILE || file.encoder.is_full(target);
         self.finish_where(|slot| {
             slot.file.as_ref().is_some_and(|file| is_full(slot, file) || Some(slot.age()) <= idle_until)
         })

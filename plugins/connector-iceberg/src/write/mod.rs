@@ -47,8 +47,7 @@ trait Encoder: Send {
     /// What [`Self::release_memory`] would free.
     fn memory_bytes(&self) -> usize;
     fn release_memory(&mut self) -> Result<()>;
-    /// About how large the file would be if it ended now.
-    fn size_bytes(&self) -> u64;
+    fn is_full(&self, target_bytes: u64) -> bool;
     /// Ends the file, and describes its format, size and columns.
     fn finish(self: Box<Self>, layout: &Layout) -> Result<DataFileBuilder>;
 }

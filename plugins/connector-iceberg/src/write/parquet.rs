@@ -25,6 +25,9 @@ use crate::workers;
 /// Iceberg's default is 128 MiB, but a row group is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 24 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
+const FEWEST_ROWS_PER_WRITE: usize = 1000;
+/// Parquet numbers a file's row groups with 15 bits.
+const MOST_ROW_GROUPS: usize = 30_000;
 /// Level 3, Java's default, costs a third more time for files about 3% smaller.
 const ZSTD_LEVEL: u32 = 1;
 const SAMPLED_VALUES: usize = 4096;
@@ -143,7 +146,7 @@ impl Encoder {
 impl super::Encoder for Encoder {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let pieces = rows.get_array_memory_size().div_ceil(self.row_group_bytes.max(1));
-        let (count, step) = (rows.num_rows(), rows.num_rows().div_ceil(pieces.max(1)).max(1));
+        let (count, step) = (rows.num_rows(), rows.num_rows().div_ceil(pieces.max(1)).max(FEWEST_ROWS_PER_WRITE));
         (0..count).step_by(step).try_for_each(|start| self.encode(&rows.slice(start, step.min(count - start))))
     }
 
@@ -169,8 +172,9 @@ impl super::Encoder for Encoder {
         group.close().or_invalid().map(drop)
     }
 
-    fn size_bytes(&self) -> u64 {
-        (self.file.bytes_written() + self.group_bytes()) as u64
+    fn is_full(&self, target_bytes: u64) -> bool {
+        (self.file.bytes_written() + self.group_bytes()) as u64 >= target_bytes
+            || self.file.flushed_row_groups().len() >= MOST_ROW_GROUPS
     }
 
     fn finish(mut self: Box<Self>, layout: &Layout) -> Result<DataFileBuilder> {

@@ -1,0 +1,41 @@
+//! `frazil audit`.
+
+use std::fmt::Write;
+
+use frazil_core::engine::{self, Audit, Registry, RunOptions};
+use frazil_core::{Error, Result};
+
+use crate::job_file::JobFile;
+use crate::units::{count, counted};
+
+pub fn command(file: &JobFile, registry: &Registry) -> Result<()> {
+    let audits = engine::audit(&file.load(registry)?, registry, &RunOptions::default())?;
+    crate::print(&audits.iter().map(describe).collect::<Result<Vec<_>, _>>().map_err(Error::other)?.join("\n"))?;
+    match audits.iter().filter(|audit| !audit.is_clean()).count() {
+        0 => Ok(()),
+        wrong => Err(Error::data(format!("the audit found a mismatch in {}", counted(wrong as u64, "table")))),
+    }
+}
+
+fn describe(audit: &Audit) -> Result<String, std::fmt::Error> {
+    let mut text = format!("{}: {}\n", audit.target, if audit.is_clean() { "matches" } else { "DOES NOT MATCH" });
+    let width = audit.splits.keys().map(String::len).chain(["partition".len()]).max().unwrap_or_default();
+    let mut line = |name: &str, cells: [String; 5], note: &str| {
+        writeln!(text, "  {name:width$}{}{note}", cells.map(|cell| format!("{cell:>14}")).concat())
+    };
+    line("partition", ["checked", "missing", "doubled", "different", "out of reach"].map(str::to_owned), "")?;
+    for (name, split) in &audit.splits {
+        let offsets: Vec<_> = split.examples.iter().map(i64::to_string).collect();
+        let note = if offsets.is_empty() { String::new() } else { format!("  at offsets {}", offsets.join(", ")) };
+        line(
+            name,
+            [split.checked, split.missing, split.doubled, split.different, split.out_of_reach].map(count),
+            &note,
+        )?;
+    }
+    if audit.unexplained_rows > 0 {
+        let excuse = if audit.is_clean() { "; they may be of records out of reach, or of another job" } else { "" };
+        writeln!(text, "  {} that no record explains{excuse}", counted(audit.unexplained_rows, "row"))?;
+    }
+    Ok(text)
+}

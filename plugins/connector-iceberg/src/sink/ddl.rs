@@ -1,0 +1,116 @@
+//! The commands behind SQL's catalog statements. Each takes the sink's options.
+
+use std::collections::BTreeMap;
+
+use frazil_core::options::OptionKind;
+use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+use frazil_core::{Cancel, Context, Error, OptionSpec, Options, Plugin, Result, SinkContext};
+use iceberg::spec::{NestedField, NestedFieldRef, Schema};
+use serde_json::{Map, Value, json};
+
+use super::options::Config;
+use super::{IcebergSink, spec};
+use crate::catalog::{self, TableId, namespaces};
+use crate::errors::OrInvalid;
+use crate::options::Settings;
+use crate::source::partition_key;
+use crate::table::properties::OUR_PREFIX;
+use crate::types::arrow_field;
+
+pub fn with_ddl_commands(plugin: Plugin) -> Plugin {
+    plugin
+        .command("list-namespaces", |arguments| {
+            let request = Request::new(arguments)?;
+            Ok(namespaces::open(&request.settings)?.children(&request.namespace(true)?)?.into())
+        })
+        .command("create-namespace", |arguments| {
+            let request = Request::new(arguments)?;
+            namespaces::open(&request.settings)?.add(&request.namespace(false)?).map(Value::from)
+        })
+        .command("drop-namespace", |arguments| {
+            let request = Request::new(arguments)?;
+            namespaces::open(&request.settings)?.remove(&request.namespace(false)?).map(Value::from)
+        })
+        .command("list-tables", list_tables)
+        .command("describe-table", describe_table)
+        .command("create-table", create_table)
+        .command("drop-table", |arguments| {
+            let request = Request::new(arguments)?;
+            let catalog = catalog::open(&request.settings)?;
+            catalog.purge(&catalog::require(&*catalog, &request.id()?)?).map(Value::from)
+        })
+}
+
+struct Request {
+    options: Options,
+    settings: Settings,
+}
+
+impl Request {
+    fn new(arguments: Value) -> Result<Self> {
+        let mut specs = spec().options;
+        specs.iter_mut().for_each(|spec| spec.required = false);
+        specs.push(OptionSpec::new("schema", OptionKind::Schema, "The columns of a new table."));
+        let options = Options::resolve(&specs, arguments.as_object().unwrap_or(&Map::new()))?;
+        Ok(Self { settings: Settings::new(&options, &Cancel::default())?, options })
+    }
+
+    fn id(&self) -> Result<TableId> {
+        TableId::new(&self.options.get::<String>("namespace")?, &self.options.get::<String>("table")?)
+    }
+
+    fn namespace(&self, may_be_root: bool) -> Result<Vec<String>> {
+        match self.options.get::<String>("namespace")?.as_str() {
+            "" if may_be_root => Ok(Vec::new()),
+            namespace => Ok(TableId::new(namespace, "any")?.namespace),
+        }
+    }
+}
+
+fn list_tables(arguments: Value) -> Result<Value> {
+    let request = Request::new(arguments)?;
+    let (catalog, namespace) = (catalog::open(&request.settings)?, request.namespace(false)?);
+    let mut tables = Vec::new();
+    for name in catalog.list(&namespace)? {
+        let id = TableId { namespace: namespace.clone(), name };
+        tables.extend(catalog.is_table(&id)?.then_some(id.name));
+    }
+    Ok(tables.into())
+}
+
+/// The schema, partitioning and properties, or null if there is no such table.
+fn describe_table(arguments: Value) -> Result<Value> {
+    let request = Request::new(arguments)?;
+    let Some(table) = catalog::open(&request.settings)?.load(&request.id()?)? else { return Ok(Value::Null) };
+    let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
+    let mut declared = DeclaredSchema::default();
+    for field in schema.as_struct().fields() {
+        let kind = ColumnType::from_arrow(arrow_field(field)?.data_type());
+        let unknown = || Error::config(format!("the column `{}` has a type that SQL lacks", field.name));
+        let mut column = Column::new(&field.name, kind.ok_or_else(unknown)?);
+        (column.nullable, column.comment) = (!field.required, field.doc.clone());
+        declared.primary_key.extend(schema.identifier_field_ids().find(|id| *id == field.id).map(|_| field.name.clone()));
+        declared.columns.push(column);
+    }
+    let fields = metadata.default_partition_spec().fields().iter();
+    let partitions: Vec<_> =
+        fields.filter_map(|field| partition_key(field, schema.name_by_field_id(field.source_id)?.to_owned())).collect();
+    let properties: BTreeMap<_, _> = metadata.properties().iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX)).collect();
+    Ok(json!([declared, partitions, properties]))
+}
+
+fn create_table(arguments: Value) -> Result<Value> {
+    let Request { options, .. } = Request::new(arguments)?;
+    let declared: DeclaredSchema = options.get("schema")?;
+    let context = SinkContext::new(Context::default(), "", vec![declared.to_table("")]);
+    let sink = IcebergSink::new(&options, &context)?;
+    let mut table = sink.new_table()?;
+    let required = |(field, column): (&NestedFieldRef, &Column)| {
+        NestedField { required: field.required || !column.nullable, ..NestedField::clone(field) }.into()
+    };
+    let fields = table.schema.as_struct().fields().iter().zip(&declared.columns).map(required);
+    let schema = Schema::builder().with_fields(fields).with_identifier_field_ids(table.schema.identifier_field_ids());
+    table.schema = schema.build().or_invalid()?;
+    let Config { id, .. } = &*sink.config;
+    sink.catalog.create(id, &table).map(|_| Value::Null)
+}

@@ -1,0 +1,54 @@
+"""`frazil audit` compares a table with its topic."""
+
+import re
+
+import pytest
+
+FIELDS = {"id": "bigint", "v": "int", "tags": "map<string, int>"}
+
+
+def rows(start, end, v=0):
+    return [{"id": number, "v": v, "tags": {"n": number}} for number in range(start, end)]
+
+
+def findings(report):
+    """By partition: checked, missing, doubled, different, out of reach."""
+    lines = re.findall(r"^  \S+-(\d+)((?: +[\d,]+){5})", report, re.MULTILINE)
+    return {int(partition): [int(cell.replace(",", "")) for cell in cells.split()] for partition, cells in lines}
+
+
+@pytest.mark.parametrize("key", [None, "id"], ids=["append", "upsert"])
+def test_it_agrees_and_then_notices_what_spark_does(frazil, kafka, table, key):
+    topic = kafka.topic(partitions=2)
+    topic.produce(rows(0, 100) + rows(0, 10, v=1), key="id")
+    job = frazil.job(topic.source(FIELDS), table.sink(key))
+    frazil.run(job)
+    topic.produce([*rows(100, 110), "not json"])  # not landed yet, so no fault
+    versions, offsets = table.metadata_files(), topic.group_offsets()
+
+    report = frazil("audit", "-c", job).stdout
+    assert ": matches" in report and findings(report) == {0: [55, 0, 0, 0, 0], 1: [55, 0, 0, 0, 0]}
+    assert (table.metadata_files(), topic.group_offsets()) == (versions, offsets)
+
+    table.spark_sql("DELETE FROM {table} WHERE id = 40")
+    table.spark_sql("INSERT INTO {table} SELECT * FROM {table} WHERE id = 41")
+    table.spark_sql("UPDATE {table} SET tags = map('n', 0) WHERE id = 43")
+    report = frazil("audit", "-c", job, status=1).stdout
+    # With no key, a changed row is one that is missing and one that nothing explains.
+    assert findings(report) == {0: [55, 1, 0, 0, 0], 1: [55, 0, 1, 1, 0] if key else [55, 1, 1, 0, 0]}
+    assert "at offsets 20\n" in report and "at offsets 20, 21" in report
+    assert ("1 row that no record explains" in report) == (key is None)
+
+
+def test_it_begins_where_the_job_did_and_says_what_retention_took(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce(rows(0, 10))
+    job = frazil.job(topic.source(FIELDS) | {"start_mode": "latest"}, table.sink())
+    frazil.run(job)
+    topic.produce(rows(10, 30))
+    frazil.run(job)
+    assert findings(frazil("audit", "-c", job).stdout) == {0: [20, 0, 0, 0, 0]}
+
+    topic.delete_records(before=15)
+    report = frazil("audit", "-c", job).stdout
+    assert findings(report) == {0: [15, 0, 0, 0, 5]} and "5 rows that no record explains" in report
