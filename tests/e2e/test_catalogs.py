@@ -96,7 +96,7 @@ def test_spark_and_frazil_commit_at_once(frazil, kafka, table_in, kind):
     table.assert_rows(ids(-6, sent), by=["spark"])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "glue"])  # moto ignores the version id
 def test_jobs_that_create_and_fill_one_table_at_once_lose_nothing(frazil, kafka, table_in, kind):
     table, topics = table_in(kind), [kafka.topic() for _ in range(3)]
     for number, topic in enumerate(topics):
