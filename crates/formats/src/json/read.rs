@@ -12,6 +12,15 @@ const DOUBLE_POWERS: [f64; 19] =
 
 /// Reads a whole message: an object, an array of objects, one row by position, or nothing.
 pub(crate) fn read_message(message: &[u8], row: &mut Row) -> Outcome {
+    read_rows(message, row).map_err(|fault| {
+        // A malformed message teaches inference nothing, so its syntax is the fault to report.
+        let mut whole = Cursor::at_message(message);
+        if fault.is_new_field() { whole.skip().and_then(|_| whole.expect_end()).err().unwrap_or(fault) } else { fault }
+    })
+}
+
+#[inline]
+fn read_rows(message: &[u8], row: &mut Row) -> Outcome {
     let cursor = &mut Cursor::at_message(message);
     match cursor.peek() {
         b'{' => read_object(cursor, row)?,

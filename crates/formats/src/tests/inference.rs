@@ -13,8 +13,12 @@ fn columns_are_added_as_fields_appear() {
     assert_eq!(format.schema(&nothing).unwrap().columns, []);
     let first = [r#"{"id":1,"price":2,"later":null}"#, r#"{"ID":2,"price":2.5,"geo":{"x":1}}"#, r#"{"junk":1"#];
     assert_eq!(
-        read(&format, &nothing, &first)[..2],
-        [r#"{"id":1,"price":2.0,"geo":null}"#, r#"{"id":2,"price":2.5,"geo":{"x":1}}"#]
+        read(&format, &nothing, &first),
+        [
+            r#"{"id":1,"price":2.0,"geo":null}"#,
+            r#"{"id":2,"price":2.5,"geo":{"x":1}}"#,
+            "2: invalid JSON: the message ends where `,` or `}` should be"
+        ]
     );
 
     // Another thread's decoder starts from the same types.
