@@ -1,0 +1,174 @@
+//! Binds a function call: to a function of ours if there is one, else to DataFusion's.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::planner::ContextProvider;
+use datafusion::sql::sqlparser::ast::{Expr, Function as Call, Ident, Value, ValueWithSpan};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use frazil_core::schema::ColumnType as Type;
+use frazil_core::{Error, Result};
+
+use super::coerce::number_literal;
+use super::shorthand::function_name;
+use super::{Binder, Scope};
+use crate::errors::unknown;
+use crate::functions::rewrites::REWRITES;
+use crate::functions::{Function, Kernel, arithmetic, dates, json, nested};
+use crate::syntax::types::spelled;
+use crate::syntax::{arguments, string, take};
+use crate::values::convert::{Cast, digits, is_temporal};
+use crate::values::decimal::MAX_PRECISION;
+
+/// Functions whose result type follows from their arguments; see [`Binder::generic`].
+const GENERIC: &str = "abs array cardinality ceil date_add date_trunc floor greatest json_array json_object json_string \
+                       least map now round row sign timestampadd truncate";
+/// DataFusion's functions that Flink computes in doubles.
+const OF_DOUBLES: &str =
+    "acos asin atan atan2 cbrt cos cosh cot degrees exp ln log10 log2 pow power radians sin sinh sqrt tan tanh";
+
+fn text_literal(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text.clone()),
+        _ => None,
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn function(&mut self, expr: &mut Expr, span: Span, scope: &Scope) -> Result<()> {
+        let Expr::Function(call) = expr else { return Ok(()) };
+        let mut name = function_name(call);
+        let mut given: Vec<_> = arguments(call).into_iter().map(take).collect();
+        if name == "concat" && self.catalog.names.is_none() {
+            // SeaTunnel's skips nulls.
+            name = "concat_ws".to_owned();
+            given.insert(0, string(""));
+        }
+        if let ("$member", [row, member]) = (name.as_str(), &mut given[..]) {
+            *expr = self.member(take(row), &text_literal(member).unwrap_or_default(), span, scope)?;
+        } else if let Some(kernel) = self.generic(&name, &mut given, scope)? {
+            *expr = self.call(kernel, span, given);
+        } else if let Some(function) = Function::all().find(|function| function.names().any(|known| known == name)) {
+            let wrong = || Error::config(format!("{} takes the arguments ({})", name.to_uppercase(), function.usage()));
+            let parameters = function.parameters(given.len()).ok_or_else(wrong)?;
+            for (argument, parameter) in given.iter_mut().zip(parameters) {
+                parameter.map_or(Ok(()), |to| self.cast(argument, &to, Cast::Exact, scope))?;
+            }
+            *expr = self.call(function.kernel()?, span, given);
+        } else {
+            arguments(call).into_iter().zip(given).for_each(|(slot, argument)| *slot = argument);
+            call.name = Ident::with_span(span, &name).into();
+            let wanted = self.prepare_datafusion_call(&name, call, scope)?;
+            let usual = match self.data_type(expr, scope)? {
+                DataType::UInt64 => Some(Type::Bigint),
+                other => Type::from_arrow(&other),
+            };
+            wanted.or(usual).map_or(Ok(()), |to| self.cast(expr, &to, Cast::Written, scope))?;
+        }
+        Ok(())
+    }
+
+    /// Casts the arguments, and takes out those that only choose the kernel.
+    fn generic(&mut self, name: &str, given: &mut Vec<Expr>, scope: &Scope) -> Result<Option<Kernel>> {
+        let unit =
+            |expr: &Expr| text_literal(expr).ok_or_else(|| Error::config("write the time unit as text, such as 'DAY'"));
+        Ok(Some(match (name, &mut given[..]) {
+            ("now", []) => dates::now(self.catalog.started),
+            ("row", [_, ..]) => {
+                nested::row(given.iter_mut().map(|member| self.kind(member, scope)).collect::<Result<_>>()?)
+            }
+            ("greatest" | "least", [_, ..]) => arithmetic::extreme(name, &self.unify(given, scope)?),
+            ("array", _) => nested::array(self.unify(given, scope)?),
+            ("map", items) if !items.is_empty() && items.len() % 2 == 0 => {
+                let key = self.unify(items.iter_mut().step_by(2), scope)?;
+                nested::map(key, self.unify(items.iter_mut().skip(1).step_by(2), scope)?)
+            }
+            ("$item", [collection, index]) => match self.kind(collection, scope)? {
+                Type::Array(element) => {
+                    self.cast(index, &Type::Bigint, Cast::Exact, scope).map(|()| nested::element(&element))?
+                }
+                Type::Map { key, value } => {
+                    self.cast(index, &key, Cast::Exact, scope).map(|()| nested::entry(&value))?
+                }
+                other => {
+                    return Err(Error::config(format!("`[...]` follows {}, not an ARRAY or a MAP", spelled(&other))));
+                }
+            },
+            ("cardinality", [collection]) => {
+                nested::item_type(&self.kind(collection, scope)?).map(|_| nested::cardinality())?
+            }
+            ("negate" | "abs" | "sign", [number]) => arithmetic::unary(name, self.kind(number, scope)?)?,
+            ("floor" | "ceil", [time, to]) | ("date_trunc", [to, time]) if text_literal(to).is_some() => {
+                let kernel = dates::round(&unit(to)?, self.temporal(time, scope)?, name == "ceil")?;
+                *given = vec![take(time)];
+                kernel
+            }
+            ("floor" | "ceil" | "round" | "truncate", [number, places]) => {
+                let known = number_literal(places).and_then(|places| places.parse().ok());
+                self.cast(places, &Type::Bigint, Cast::Exact, scope)?;
+                arithmetic::rounding(name, self.kind(number, scope)?, known)?
+            }
+            ("timestampadd" | "date_add", [of, count, time]) => {
+                self.cast(count, &Type::Bigint, Cast::Exact, scope)?;
+                let kernel = dates::add(&unit(of)?, self.temporal(time, scope)?)?;
+                *given = vec![take(time), take(count)];
+                kernel
+            }
+            ("json_string", [_]) | ("json_array" | "json_object", _) => {
+                let kinds =
+                    given.iter_mut().map(|item| Ok(Some(self.kind(item, scope)?).filter(|_| !self.makes_json(item))));
+                json::constructor(name, kinds.collect::<Result<_>>()?)
+            }
+            _ if GENERIC.split(' ').any(|known| known == name) => return Err(wrong_count(name, given.len())),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn makes_json(&self, expr: &Expr) -> bool {
+        self.kernel_of(expr)
+            .is_some_and(|kernel| ["json_object", "json_array"].iter().any(|name| kernel.name().starts_with(name)))
+    }
+
+    pub(super) fn temporal(&mut self, expr: &mut Expr, scope: &Scope) -> Result<Type> {
+        let kind = Some(self.kind(expr, scope)?).filter(is_temporal).unwrap_or(Type::Timestamp);
+        self.cast(expr, &kind, Cast::Exact, scope).map(|()| kind)
+    }
+
+    /// Gives the type that the result must be cast to, if that is not its own.
+    fn prepare_datafusion_call(&mut self, name: &str, call: &mut Call, scope: &Scope) -> Result<Option<Type>> {
+        let mut given = arguments(call);
+        match (name, &mut given[..]) {
+            ("coalesce" | "nullif", _) => return self.unify(given, scope).map(Some),
+            // DataFusion's sums wrap around, so they are made in a type with room to spare.
+            ("sum", [number]) => match self.kind(number, scope)? {
+                kind @ (Type::Bigint | Type::Decimal { .. }) => {
+                    let scale = digits(&kind).unwrap_or_default().1 as i8;
+                    let wide = Type::Decimal { precision: MAX_PRECISION, scale };
+                    self.cast(number, &wide, Cast::Written, scope)?;
+                    return Ok(Some(if kind == Type::Bigint { kind } else { wide }));
+                }
+                _ => {}
+            },
+            _ if OF_DOUBLES.split(' ').any(|known| known == name) => {
+                given.into_iter().try_for_each(|number| self.cast(number, &Type::Double, Cast::Written, scope))?;
+            }
+            _ if self.get_function_meta(name).is_some() || self.get_aggregate_meta(name).is_some() => {}
+            _ if self.get_window_meta(name).is_some() => {}
+            _ => return Err(self.unknown_function(name, given.len())),
+        }
+        Ok(None)
+    }
+
+    fn unknown_function(&self, name: &str, count: usize) -> Error {
+        let rewritten = || REWRITES.iter().flat_map(|rewrite| rewrite.0.split('|'));
+        if rewritten().any(|known| known == name) {
+            return wrong_count(name, count);
+        }
+        let theirs = [self.udf_names(), self.udaf_names(), self.udwf_names()].concat();
+        let ours: Vec<_> =
+            Function::all().flat_map(Function::names).chain(rewritten()).chain(GENERIC.split(' ')).collect();
+        unknown("function", name, theirs.iter().map(String::as_str).chain(ours))
+    }
+}
+
+fn wrong_count(name: &str, count: usize) -> Error {
+    Error::config(format!("{} does not take these {count} arguments", name.to_uppercase()))
+}

@@ -1,0 +1,127 @@
+//! Types of expressions, and the casts that make them agree.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::ExprSchemable;
+use datafusion::sql::sqlparser::ast::{Expr, Spanned, Value, ValueWithSpan};
+use frazil_core::schema::{Column, ColumnType as Type};
+use frazil_core::{Error, Result};
+
+use super::{Binder, Scope};
+use crate::errors::Ours;
+use crate::functions::casting;
+use crate::syntax::types::spelled;
+use crate::syntax::{string, take};
+use crate::values::column_type;
+use crate::values::convert::{Cast, digits, is_integer, is_number, is_temporal};
+use crate::values::decimal::MAX_PRECISION;
+
+pub fn number_literal(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(ValueWithSpan { value: Value::Number(text, _), .. }) => Some(text),
+        _ => None,
+    }
+}
+
+fn literal_type(text: &str) -> Type {
+    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
+    let precision = whole.trim_start_matches('0').len().max(1) + fraction.len();
+    match () {
+        () if text.parse::<i32>().is_ok() => Type::Int,
+        () if text.parse::<i64>().is_ok() => Type::Bigint,
+        () if text.contains(['e', 'E']) || precision > MAX_PRECISION.into() => Type::Double,
+        () => Type::Decimal { precision: precision as u8, scale: fraction.len() as i8 },
+    }
+}
+
+/// The type that holds the values of both.
+pub fn common(left: &Type, right: &Type) -> Result<Type> {
+    let is_plain = |kind| is_number(kind) || is_temporal(kind) || *kind == Type::Boolean;
+    let is_day = |kind| is_temporal(kind) && *kind != Type::Time;
+    Ok(match (left, right, digits(left).zip(digits(right))) {
+        (same, other, _) | (other, same, _) if same == other || *other == Type::Null => same.clone(),
+        (_, _, Some((a, b))) if is_integer(left) && is_integer(right) => if a > b { left } else { right }.clone(),
+        (_, _, Some((a, b))) => {
+            let scale = a.1.max(b.1);
+            Type::Decimal { precision: (a.0.max(b.0) + scale).min(MAX_PRECISION.into()) as u8, scale: scale as i8 }
+        }
+        _ if is_number(left) && is_number(right) => Type::Double,
+        (Type::TimestampTz, other, _) | (other, Type::TimestampTz, _) if is_day(other) => Type::TimestampTz,
+        _ if is_day(left) && is_day(right) => Type::Timestamp,
+        (Type::String, other, _) | (other, Type::String, _) if is_plain(other) => Type::String,
+        (Type::Array(a), Type::Array(b), _) => Type::Array(common(a, b)?.into()),
+        (Type::Map { key, value }, Type::Map { key: other_key, value: other }, _) => {
+            Type::Map { key: common(key, other_key)?.into(), value: common(value, other)?.into() }
+        }
+        (Type::Row(a), Type::Row(b), _) if a.len() == b.len() => {
+            let members = a.iter().zip(b).map(|(a, b)| Ok(Column::new(&a.name, common(&a.kind, &b.kind)?)));
+            Type::Row(members.collect::<Result<_>>()?)
+        }
+        _ => {
+            return Err(Error::config(format!("{} and {} do not go together", spelled(left), spelled(right)))
+                .hint("CAST one of them"));
+        }
+    })
+}
+
+impl Binder<'_> {
+    /// Also gives a number literal its type in Flink. Literals that no rule of ours asks about stay as they are, for
+    /// the clauses and the functions of DataFusion that need them.
+    pub(super) fn data_type(&mut self, expr: &mut Expr, scope: &Scope) -> Result<DataType> {
+        if let Some(text) = number_literal(expr) {
+            let kind = literal_type(text);
+            *expr = self.call(casting::cast(&Type::String, &kind, Cast::Written)?, expr.span(), vec![string(text)]);
+            return Ok(kind.to_arrow());
+        }
+        match self.kernel_of(expr) {
+            // Asking DataFusion would plan all the arguments again.
+            Some(kernel) => kernel.return_type(&[]).ours(),
+            None => self.logical(expr, scope)?.get_type(&scope.schema).ours(),
+        }
+    }
+
+    pub(super) fn kind(&mut self, expr: &mut Expr, scope: &Scope) -> Result<Type> {
+        column_type(&self.data_type(expr, scope)?)
+    }
+
+    pub(super) fn cast(&mut self, expr: &mut Expr, to: &Type, cast: Cast, scope: &Scope) -> Result<()> {
+        let from = self.data_type(expr, scope)?;
+        self.cast_from(expr, &from, to, cast)
+    }
+
+    fn cast_from(&mut self, expr: &mut Expr, from: &DataType, to: &Type, cast: Cast) -> Result<()> {
+        if *from != to.to_arrow() {
+            *expr = self.call(casting::cast(&column_type(from)?, to, cast)?, expr.span(), vec![take(expr)]);
+        }
+        Ok(())
+    }
+
+    /// Casts all to the type that holds them all.
+    pub(super) fn unify<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>, scope: &Scope) -> Result<Type> {
+        let typed = self.with_types(exprs, scope)?;
+        let kind = typed.iter().try_fold(Type::Null, |all, (_, one)| common(&all, &column_type(one)?))?;
+        typed.into_iter().try_for_each(|(expr, from)| self.cast_from(expr, &from, &kind, Cast::Written))?;
+        Ok(kind)
+    }
+
+    /// As [`Self::unify`], but text is read as the type that it is compared with. Intervals are left to DataFusion.
+    pub(super) fn compare<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>, scope: &Scope) -> Result<()> {
+        let typed = self.with_types(exprs, scope)?;
+        let Ok(kinds) = typed.iter().map(|(_, one)| column_type(one)).collect::<Result<Vec<_>>>() else {
+            return Ok(());
+        };
+        let kind =
+            kinds.iter().filter(|kind| **kind != Type::String).try_fold(Type::Null, |all, one| common(&all, one))?;
+        let kind = if kind == Type::Null { Type::String } else { kind };
+        typed.into_iter().zip(kinds).try_for_each(|((expr, from), one)| {
+            self.cast_from(expr, &from, &kind, if one == Type::String { Cast::Exact } else { Cast::Written })
+        })
+    }
+
+    fn with_types<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e mut Expr>,
+        scope: &Scope,
+    ) -> Result<Vec<(&'e mut Expr, DataType)>> {
+        exprs.into_iter().map(|expr| self.data_type(expr, scope).map(|data_type| (expr, data_type))).collect()
+    }
+}

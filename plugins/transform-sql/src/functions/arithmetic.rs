@@ -1,0 +1,176 @@
+//! Arithmetic with Flink's result types. An overflow is an error.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::i256;
+use frazil_core::schema::ColumnType as Type;
+use frazil_core::{Error, Result};
+
+use super::Kernel;
+use crate::syntax::types::spelled;
+use crate::values::Value;
+use crate::values::convert::{self, Cast, digits, is_integer, is_number};
+use crate::values::decimal::{self, Exact, MAX_PRECISION, Rounding};
+
+/// The fraction digits that a result keeps even if its whole part may then not fit.
+const MIN_SCALE: i32 = 6;
+
+/// `operator` is one of `+-*/%`.
+pub fn binary(operator: char, left: &Type, right: &Type) -> Result<Kernel> {
+    let returns = result_type(operator, left, right)
+        .ok_or_else(|| Error::config(format!("cannot compute {} {operator} {}", spelled(left), spelled(right))))?;
+    let names = ["add", "subtract", "multiply", "divide", "mod"];
+    let name = names["+-*/%".find(operator).unwrap_or_default()];
+    Ok(Kernel::of_values(name, &returns.clone(), move |arguments| {
+        let (left, right) = (&arguments[0], &arguments[1]);
+        let result = match &returns {
+            _ if left.is_null() || right.is_null() => Some(Value::Null),
+            Type::Float | Type::Double => {
+                let float =
+                    |side: &Value<'_>| convert::value(side.clone(), &returns, Cast::Written).map(|side| side.double());
+                Some(Value::Double(floats(operator, float(left)?, float(right)?)))
+            }
+            Type::Decimal { precision, scale } => Exact::of(left)
+                .zip(Exact::of(right))
+                .and_then(|(left, right)| decimals(operator, left, right, i32::from(*scale)))
+                .and_then(|digits| decimal::decimal(digits, *precision, *scale)),
+            _ => integers(operator, left.integer().into(), right.integer().into())
+                .and_then(|number| convert::integer(number, &returns)),
+        };
+        result.ok_or_else(|| {
+            let by_zero = Exact::of(right).is_some_and(|right| right.digits == i256::ZERO) && "/%".contains(operator);
+            let fault = if by_zero { "divides by zero".to_owned() } else { format!("overflows {}", spelled(&returns)) };
+            Error::data(format!("{left} {operator} {right} {fault}"))
+        })
+    }))
+}
+
+fn result_type(operator: char, left: &Type, right: &Type) -> Option<Type> {
+    let (left, right) = match (left, right) {
+        (Type::Null, Type::Null) => (&Type::Int, &Type::Int),
+        (Type::Null, other) | (other, Type::Null) => (other, other),
+        both => both,
+    };
+    if !is_number(left) || !is_number(right) {
+        return None;
+    }
+    let Some(((whole1, scale1), (whole2, scale2))) = digits(left).zip(digits(right)) else {
+        let is_narrow = |kind| is_integer(kind) || *kind == Type::Float;
+        return Some(if is_narrow(left) && is_narrow(right) { Type::Float } else { Type::Double });
+    };
+    if is_integer(left) && is_integer(right) {
+        return Some(if whole1 > whole2 { left.clone() } else { right.clone() });
+    }
+    Some(match operator {
+        '*' => decimal_type(whole1 + whole2 + 1, scale1 + scale2),
+        '/' => decimal_type(whole1 + scale2, (scale1 + whole2 + scale2 + 1).max(MIN_SCALE)),
+        '%' => decimal_type(whole1.min(whole2), scale1.max(scale2)),
+        _ => decimal_type(whole1.max(whole2) + 1, scale1.max(scale2)),
+    })
+}
+
+/// Past 38 digits, the fraction gives way.
+fn decimal_type(whole: i32, scale: i32) -> Type {
+    let most = i32::from(MAX_PRECISION);
+    let scale = scale.min((most - whole).max(MIN_SCALE));
+    Type::Decimal { precision: (whole + scale).clamp(1, most) as u8, scale: scale as i8 }
+}
+
+fn floats(operator: char, left: f64, right: f64) -> f64 {
+    match operator {
+        '+' => left + right,
+        '-' => left - right,
+        '*' => left * right,
+        '/' => left / right,
+        _ => left % right,
+    }
+}
+
+fn integers(operator: char, left: i128, right: i128) -> Option<i128> {
+    match operator {
+        '+' => Some(left + right),
+        '-' => Some(left - right),
+        '*' => Some(left * right),
+        '/' => left.checked_div(right),
+        _ => left.checked_rem(right),
+    }
+}
+
+fn decimals(operator: char, left: Exact, right: Exact, scale: i32) -> Option<i256> {
+    let common = left.scale.max(right.scale);
+    let aligned = |combine: fn(i256, i256) -> Option<i256>| {
+        let digits = combine(left.at(common, Rounding::Never)?, right.at(common, Rounding::Never)?)?;
+        Exact { digits, scale: common }.at(scale, Rounding::HalfUp)
+    };
+    match operator {
+        '+' => aligned(i256::checked_add),
+        '-' => aligned(i256::checked_sub),
+        '*' => Exact { digits: left.digits.checked_mul(right.digits)?, scale: left.scale + right.scale }
+            .at(scale, Rounding::HalfUp),
+        '/' => decimal::divide(left.at(scale + right.scale, Rounding::TowardZero)?, right.digits, Rounding::HalfUp),
+        _ => aligned(i256::checked_rem),
+    }
+}
+
+fn require_number(name: &str, kind: &Type) -> Result<()> {
+    let wrong = || Error::config(format!("{} takes a number, not {}", name.to_uppercase(), spelled(kind)));
+    (is_number(kind) || *kind == Type::Null).then_some(()).ok_or_else(wrong)
+}
+
+/// `negate`, `abs` or `sign`.
+pub fn unary(name: &str, kind: Type) -> Result<Kernel> {
+    require_number(name, &kind)?;
+    let (negates, is_sign) = (name == "negate", name == "sign");
+    Ok(Kernel::of_values(name, &kind.clone(), move |arguments| {
+        let number = &arguments[0];
+        let approximate = if let Value::Decimal(digits, _) = number { *digits as f64 } else { number.double() };
+        match number {
+            Value::Null => Ok(Value::Null),
+            _ if is_sign && (approximate == 0.0 || approximate.is_nan()) => Ok(number.clone()),
+            _ if is_sign => convert::value(Value::Double(approximate.signum()), &kind, Cast::Written),
+            _ if !negates && approximate.is_sign_positive() => Ok(number.clone()),
+            Value::Decimal(digits, scale) => Ok(Value::Decimal(-digits, *scale)),
+            Value::Integer(whole) => convert::integer(-i128::from(*whole), &kind)
+                .ok_or_else(|| Error::data(format!("-({whole}) overflows {}", spelled(&kind)))),
+            _ => Ok(Value::Double(-approximate)),
+        }
+    }))
+}
+
+/// `round`, `truncate`, `floor` or `ceil`, with the number of places as a second argument. A decimal's scale narrows
+/// to `places` if that is known in advance.
+pub fn rounding(name: &str, kind: Type, places: Option<i32>) -> Result<Kernel> {
+    require_number(name, &kind)?;
+    let rounding = match name {
+        "round" => Rounding::HalfUp,
+        "floor" => Rounding::Floor,
+        "ceil" => Rounding::Ceiling,
+        _ => Rounding::TowardZero,
+    };
+    let returns = match (&kind, digits(&kind).zip(places)) {
+        (Type::Decimal { .. }, Some(((whole, scale), places))) if places < scale => {
+            decimal_type(whole + 1, places.max(0))
+        }
+        _ => kind,
+    };
+    Ok(Kernel::of_values(name, &returns.clone(), move |arguments| {
+        let (number, places) = (&arguments[0], arguments[1].integer().clamp(-400, 400) as i32);
+        match Exact::of(number) {
+            _ if arguments[1].is_null() => Ok(Value::Null),
+            Some(exact) if places < exact.scale => {
+                let digits = exact.at(places, rounding).ok_or_else(|| convert::overflow(number, &returns))?;
+                convert::value(format!("{digits}e{}", -places).into(), &returns, Cast::Written)
+            }
+            _ => Ok(number.clone()),
+        }
+    }))
+}
+
+/// `greatest` or `least`, of values of one type. Any null makes it null.
+pub fn extreme(name: &str, kind: &Type) -> Kernel {
+    let beats = if name == "greatest" { Ordering::Greater } else { Ordering::Less };
+    Kernel::of_values(name, kind, move |values| {
+        let best = values.iter().reduce(|best, next| if next.partial_cmp(best) == Some(beats) { next } else { best });
+        Ok(best.filter(|_| !values.iter().any(Value::is_null)).cloned().unwrap_or_default())
+    })
+}

@@ -1,0 +1,37 @@
+//! Casts as functions.
+
+use datafusion::logical_expr::Expr;
+use datafusion::sql::sqlparser::tokenizer::Span;
+use frazil_core::schema::ColumnType as Type;
+use frazil_core::{Error, Result};
+
+use super::Kernel;
+use crate::syntax::types::spelled;
+use crate::values::convert::{self, Cast, is_number, is_temporal};
+
+pub fn cast(from: &Type, to: &Type, cast: Cast) -> Result<Kernel> {
+    if !convert::is_possible(from, to) {
+        let error = Error::config(format!("cannot cast {} to {}", spelled(from), spelled(to)));
+        return Err(match () {
+            () if is_number(from) && is_temporal(to) => error.hint("use TO_TIMESTAMP_LTZ(number, 3) for milliseconds"),
+            () if is_temporal(from) && is_number(to) => error.hint("use EXTRACT(EPOCH FROM time) for seconds"),
+            () => error,
+        });
+    }
+    let verb = ["cast", "try_cast", "fit"][cast as usize];
+    let (name, to) = (format!("{verb}[{}]", spelled(to)), to.clone());
+    Ok(Kernel::of_columns(name, to.to_arrow(), move |arguments, _| convert::column(&arguments[0], &to, cast)))
+}
+
+/// Passes a column that is declared `NOT NULL`.
+pub fn required(name: &str, kind: &Type) -> Kernel {
+    let message = format!("the column `{name}` is NOT NULL, but the query gave NULL");
+    Kernel::of_columns(format!("required[{name}]"), kind.to_arrow(), move |arguments, _| {
+        if arguments[0].logical_null_count() == 0 { Ok(arguments[0].clone()) } else { Err(Error::data(&message)) }
+    })
+}
+
+/// Calls a kernel in a plan that is bound already.
+pub fn apply(kernel: Kernel, argument: Expr) -> Expr {
+    kernel.into_function(1, Span::empty()).call(vec![argument])
+}

@@ -1,0 +1,113 @@
+//! A function whose types were settled when the query was bound, in the form that DataFusion calls.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use datafusion::error::Result as Planned;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use frazil_core::Result;
+use frazil_core::schema::ColumnType;
+
+use crate::errors;
+use crate::values::{self, Value};
+
+type Run = Arc<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
+
+/// Two kernels with one name and result type must do the same: that is how `GROUP BY` finds an expression again.
+pub struct Kernel {
+    name: String,
+    returns: DataType,
+    run: Run,
+    signature: Signature,
+    span: Span,
+}
+
+impl Kernel {
+    /// `run` is given the arguments and the number of rows.
+    pub fn of_columns(
+        name: impl Into<String>,
+        returns: DataType,
+        run: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        let signature = Signature::variadic_any(Volatility::Immutable);
+        Self { name: name.into(), returns, run: Arc::new(run), signature, span: Span::empty() }
+    }
+
+    /// `run` is given the arguments of one row.
+    pub fn of_values(
+        name: impl Into<String>,
+        returns: &ColumnType,
+        run: impl for<'a> Fn(&[Value<'a>]) -> Result<Value<'a>> + Send + Sync + 'static,
+    ) -> Self {
+        let data_type = returns.to_arrow();
+        Self::of_columns(name, returns.to_arrow(), move |arguments, rows| {
+            let arguments = arguments.iter().map(values::usual).collect::<Result<Vec<_>>>()?;
+            let mut columns: Vec<_> = arguments.iter().map(|argument| values::read(argument).into_iter()).collect();
+            let (mut row, mut results) = (Vec::new(), Vec::with_capacity(rows));
+            for _ in 0..rows {
+                row.clear();
+                row.extend(columns.iter_mut().flat_map(Iterator::next));
+                results.push(run(&row)?);
+            }
+            values::build(results, &data_type)
+        })
+    }
+
+    /// Keeps it from being computed once, in advance.
+    pub fn volatile(mut self) -> Self {
+        self.signature.volatility = Volatility::Volatile;
+        self
+    }
+
+    pub fn into_function(mut self, arguments: usize, span: Span) -> ScalarUDF {
+        if arguments == 0 {
+            self.signature = Signature::nullary(self.signature.volatility);
+        }
+        Self { span, ..self }.into()
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _arguments: &[DataType]) -> Planned<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Planned<ColumnarValue> {
+        let rows = call.number_rows;
+        let arguments = call.args.into_iter().map(|argument| argument.into_array(rows)).collect::<Planned<Vec<_>>>()?;
+        let result = (self.run)(&arguments, rows).and_then(|result| values::recast(&result, &self.returns));
+        result.map(ColumnarValue::Array).map_err(|error| errors::into_datafusion(errors::at(error, self.span)))
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.returns == other.returns
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name)
+    }
+}

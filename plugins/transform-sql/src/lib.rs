@@ -1,0 +1,29 @@
+//! The `Sql` transform: Flink's, SeaTunnel's and Athena's SQL on DataFusion.
+//!
+//! A query is parsed ([`syntax`]) and bound ([`bind`]), then runs row by row ([`rowwise`]) or, in a batch job, over its
+//! whole input ([`whole`]).
+
+mod bind;
+mod errors;
+mod functions;
+mod input;
+mod optimize;
+mod output;
+mod pushdown;
+mod query;
+mod rowwise;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod transform;
+mod values;
+mod whole;
+
+use frazil_core::Plugin;
+use transform::Sql;
+
+fn plugin() -> Plugin {
+    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).transform(Sql::spec(), Sql::new)
+}
+
+frazil_core::export_plugin!(plugin);

@@ -1,0 +1,71 @@
+//! DataFusion's session, and the two ways in which a plan is optimised.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::prelude::SessionConfig;
+use datafusion::scalar::ScalarValue;
+use frazil_core::{Context, Result};
+
+use crate::errors::Ours;
+
+/// Sorts and aggregates move to disk past half of the job's memory. While they fill it, the sinks hold nothing.
+pub fn session(job: &Context) -> Result<SessionState> {
+    let pool_bytes = job.memory_bytes / 2;
+    // Each partition needs room of its own to sort in.
+    let partitions = job.threads.min(pool_bytes >> 26).max(1);
+    let mut config = SessionConfig::new()
+        .with_target_partitions(partitions)
+        .with_sort_spill_reservation_bytes(pool_bytes / partitions / 8);
+    // These rules take `get_field` apart, which no bound query calls.
+    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
+    let runtime =
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(pool_bytes))).build_arc().ours()?;
+    Ok(SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime).build())
+}
+
+/// Folds constants and drops unused columns, but moves no step: each sees the rows that the query's text says.
+pub fn in_order(session: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let analyzed = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {}).ours()?;
+    let rules = Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new()), Arc::new(OptimizeProjections::new())]);
+    guard_conditions(rules.optimize(analyzed, session, |_, _| {}).ours()?)
+}
+
+pub fn fully(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    guard_conditions(session.optimize(plan).ours()?)
+}
+
+/// DataFusion may compute the right side of `AND` and `OR` for every row, which `b <> 0 AND a / b > 1` must not.
+fn guard_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guard = |expr| match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
+            if right.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_) | Expr::Cast(_))))? =>
+        {
+            let (decided, unknown) = (op == Operator::Or, Box::new(lit(ScalarValue::Boolean(None))));
+            let branches =
+                vec![(Box::new(lit(decided)), Box::new(lit(decided))), (Box::new(lit(!decided)), right.clone())];
+            let otherwise = Expr::BinaryExpr(BinaryExpr::new(unknown, op, right));
+            Ok(Transformed::yes(Expr::Case(Case::new(Some(left), branches, Some(Box::new(otherwise))))))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    let guarded = plan.transform_up_with_subqueries(|node| {
+        if matches!(node, LogicalPlan::TableScan(_)) {
+            return Ok(Transformed::no(node));
+        }
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_up(guard)?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    guarded.map(|guarded| guarded.data).ours()
+}

@@ -1,0 +1,66 @@
+//! What a query needs of an input, in the form that sources take.
+
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableScan};
+use datafusion::scalar::ScalarValue;
+use frazil_core::{Pushdown, Table};
+
+use crate::values::{self, Value};
+
+/// `read` has the columns that the query reads, and `scans` are the input's scans in the fully optimised plan.
+pub fn needs(table: &Table, read: &[String], scans: &[&TableScan]) -> Pushdown {
+    let (mut needs, fields) = (Pushdown::default(), table.schema.fields());
+    if table.changelog {
+        // A change that fails a filter still replaces the row before it.
+        return needs;
+    }
+    // Rows without a column cannot be counted.
+    let narrowest = || fields.iter().min_by_key(|field| field.data_type().primitive_width().unwrap_or(usize::MAX));
+    let mut columns: Vec<_> = fields.iter().filter(|field| read.contains(field.name())).collect();
+    columns.extend(narrowest().filter(|_| read.is_empty()));
+    needs.columns = (columns.len() < fields.len()).then(|| columns.iter().map(|field| field.name().clone()).collect());
+    if let [scan] = scans {
+        needs.filters = scan.filters.iter().filter_map(text).collect();
+        needs.limit = scan.fetch.filter(|_| scan.filters.is_empty()).map(|rows| rows as u64);
+    }
+    needs
+}
+
+/// Only comparisons of columns with constants, which every source reads alike.
+fn text(expr: &Expr) -> Option<String> {
+    Some(match expr {
+        Expr::Column(column) => format!("\"{}\"", column.name.replace('"', "\"\"")),
+        Expr::Literal(value, _) => literal(value)?,
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            format!("({} {op} {})", text(left)?, text(right)?)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if matches!((&**left, &**right), (Expr::Column(_), Expr::Literal(..))) =>
+        {
+            let symbol = match op {
+                Operator::NotEq => "<>".to_owned(),
+                Operator::Eq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => op.to_string(),
+                _ => return None,
+            };
+            format!("{} {symbol} {}", text(left)?, text(right)?)
+        }
+        Expr::IsNull(column) if column.try_as_col().is_some() => format!("{} IS NULL", text(column)?),
+        Expr::IsNotNull(column) if column.try_as_col().is_some() => format!("{} IS NOT NULL", text(column)?),
+        Expr::InList(test) if test.expr.try_as_col().is_some() => {
+            let list: Vec<_> = test.list.iter().map(|item| literal(item.as_literal()?)).collect::<Option<_>>()?;
+            format!("{} {}IN ({})", text(&test.expr)?, if test.negated { "NOT " } else { "" }, list.join(", "))
+        }
+        _ => return None,
+    })
+}
+
+/// Floats are left out: sources differ on how NaN and -0.0 compare.
+fn literal(scalar: &ScalarValue) -> Option<String> {
+    let array = values::usual(&scalar.to_array().ok()?).ok()?;
+    Some(match values::read(&array).pop()? {
+        plain @ (Value::Boolean(_) | Value::Integer(_) | Value::Decimal(..)) => plain.to_string(),
+        Value::Text(text) => format!("'{}'", text.replace('\'', "''")),
+        date @ Value::Date(_) => format!("DATE '{date}'"),
+        time @ Value::Timestamp(_) => format!("TIMESTAMP '{time}'"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,158 @@
+//! Parses a query. Forms that only Flink has become plain function calls.
+
+pub mod limits;
+mod special;
+pub mod types;
+
+use std::any::TypeId;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, Query, Value,
+    ValueWithSpan, visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+use frazil_core::{Error, Result};
+
+use crate::errors;
+use limits::MAX_QUERY_BYTES;
+
+const MAX_NESTING: usize = 200;
+
+#[derive(Debug)]
+struct Spelling;
+
+macro_rules! supports {
+    ($($feature:ident),*) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for Spelling {
+    /// The parser enables `UNNEST` and more by the dialect's identity.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || matches!(character, '_' | '$')
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        special::parse(parser)
+    }
+
+    supports!(
+        supports_filter_during_aggregation,
+        supports_group_by_expr,
+        supports_left_associative_joins_without_parens,
+        supports_limit_comma,
+        supports_parens_around_table_factor,
+        supports_select_wildcard_except,
+        supports_unicode_string_literal,
+        supports_values_as_table_factor,
+        supports_window_clause_named_window_reference,
+        supports_window_function_null_treatment_arg
+    );
+}
+
+pub fn parse_query(text: &str) -> Result<Query> {
+    if text.len() > MAX_QUERY_BYTES {
+        return Err(Error::config(format!("a query may be at most {} MiB long", MAX_QUERY_BYTES >> 20)));
+    }
+    let whole = || {
+        let mut parser = Parser::new(&Spelling).with_recursion_limit(MAX_NESTING).try_with_sql(text)?;
+        let query = parser.parse_query()?;
+        while parser.consume_token(&Token::SemiColon) {}
+        let rest = parser.next_token();
+        if rest == Token::EOF { Ok(*query) } else { parser.expected("the end of the query", rest) }
+    };
+    whole().map_err(errors::from_parser).and_then(|query| limits::check(&query).map(|()| query))
+}
+
+/// Parses text of ours, which stands for the user's at `span`, and puts `arguments` in place of `$1`, `$2` and so on.
+pub fn expand(template: &str, span: Span, mut arguments: Vec<Expr>) -> Result<Expr> {
+    let tokens = Tokenizer::new(&Spelling, template).tokenize().map_err(Error::other)?;
+    let tokens = tokens.into_iter().map(|token| TokenWithSpan::new(token, span)).collect();
+    let mut expr = Parser::new(&Spelling).with_tokens_with_locations(tokens).parse_expr().map_err(Error::other)?;
+    _ = visit_expressions_mut(&mut expr, |part| {
+        if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = part
+            && let Some(argument) = name[1..].parse().ok().and_then(|number: usize| arguments.get_mut(number - 1))
+        {
+            *part = take(argument);
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(expr)
+}
+
+pub fn quoted(name: &str, span: Span) -> Ident {
+    Ident::with_quote_and_span('"', span, name)
+}
+
+pub fn string(text: impl Into<String>) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.into()))
+}
+
+pub fn null() -> Expr {
+    Expr::value(Value::Null)
+}
+
+pub fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, null())
+}
+
+pub fn argument(expr: Expr) -> FunctionArg {
+    FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
+}
+
+pub fn call(name: &str, span: Span, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(argument).collect();
+    Expr::Function(Function {
+        name: Ident::with_span(span, name).into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+/// A call's arguments, other than `*` and named ones.
+pub fn arguments(function: &mut Function) -> Vec<&mut Expr> {
+    let FunctionArguments::List(list) = &mut function.args else { return Vec::new() };
+    let plain = list.args.iter_mut().filter_map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    plain.collect()
+}
+
+/// A cautious guess from the text alone, for a table whose columns are not known yet.
+pub fn may_hold_rows(text: &str) -> Result<bool> {
+    const SIGNS: [&str; 11] =
+        ["distinct", "except", "fetch", "group", "intersect", "join", "limit", "offset", "order", "over", "union"];
+    limits::with_deep_stack(|| parse_query(text).map(drop))?;
+    let aggregates = datafusion::functions_aggregate::all_default_aggregate_functions();
+    let tokens = Tokenizer::new(&Spelling, text).tokenize().map_err(Error::config)?;
+    let words: Vec<_> = tokens
+        .iter()
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+        .map(|token| token.to_string().to_lowercase())
+        .collect();
+    Ok(words.windows(2).any(|pair| match [pair[0].as_str(), pair[1].as_str()] {
+        ["union", "all"] | ["join", "unnest"] | ["distinct", "from"] => false,
+        [name, "("] if name == "listagg" || aggregates.iter().any(|aggregate| aggregate.name() == name) => true,
+        [word, _] => SIGNS.contains(&word),
+    }))
+}

@@ -1,0 +1,174 @@
+//! The `Sql` transform: its options, and which query each batch goes to.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::Schema;
+use frazil_core::options::OptionKind;
+use frazil_core::{
+    Batch, ConnectorSpec, Context, Error, OptionSpec, Options, Result, Table, TableName, Transform, TransformPlan,
+    Transformed,
+};
+use indexmap::IndexMap;
+use regex::Regex;
+
+use crate::optimize;
+use crate::query::{Query, Setting};
+
+const QUERY: &str = "query";
+const TABLES: &str = "tables";
+const TABLE_PATTERN: &str = "table_match_regex";
+const PER_TABLE: &str = "table_transform";
+/// Table names may come from data, so only so many row-wise plans are kept.
+const MAX_PLANS: usize = 4096;
+
+pub struct Sql {
+    setting: Setting,
+    general: Option<String>,
+    pattern: Regex,
+    by_path: HashMap<String, String>,
+    /// With `tables` there is one, under no name. A table with no query passes unchanged.
+    queries: IndexMap<Option<TableName>, Option<Query>>,
+}
+
+impl Sql {
+    pub fn spec() -> ConnectorSpec {
+        let query = OptionSpec::text(QUERY, "One SELECT or VALUES statement.");
+        let engine =
+            OptionSpec::choice("engine", &["ZETA", "INTERNAL"], "SeaTunnel's two names for its one SQL engine.");
+        let path = OptionSpec::text("table_path", "The table's full name.").required();
+        let entry = OptionKind::Blocks { options: vec![path, query.clone().required(), engine.clone()] };
+        ConnectorSpec::new("Sql", "Runs a SQL query on the rows.").options([
+            query,
+            OptionSpec::list(TABLES, "The name in the query of each input, in order. Without it, the query runs on each table by itself, under any name."),
+            OptionSpec::new("output_schema", OptionKind::Schema, "The columns to fit the result to, by position. A value that would change is a bad record."),
+            OptionSpec::boolean("explain", false, "Gives the query's plan, a line a row, in place of its result."),
+            OptionSpec::text(TABLE_PATTERN, "The tables to transform, by full name. Others pass unchanged.").default(".*"),
+            OptionSpec::new(PER_TABLE, entry, "Queries for single tables, in place of `query`."),
+            engine,
+        ])
+    }
+
+    pub fn new(options: &Options, job: &Context) -> Result<Self> {
+        let mut by_path = HashMap::new();
+        for entry in options.optional::<Vec<Options>>(PER_TABLE)?.unwrap_or_default() {
+            let path: String = entry.get("table_path")?;
+            if by_path.insert(path.clone(), entry.get(QUERY)?).is_some() {
+                return Err(Error::config(format!("`{PER_TABLE}` has two entries for `{path}`")).option(PER_TABLE));
+            }
+        }
+        if let Some(other) =
+            [TABLE_PATTERN, PER_TABLE].into_iter().find(|name| options.is_given(name) && options.is_given(TABLES))
+        {
+            return Err(Error::config(format!("`{other}` does not go with `{TABLES}`")).option(other));
+        }
+        let pattern = Regex::new(&format!("^(?:{})$", options.get::<String>(TABLE_PATTERN)?))
+            .map_err(|error| Error::config(format!("`{TABLE_PATTERN}` is not valid: {error}")).option(TABLE_PATTERN))?;
+        let general = if by_path.is_empty() { Some(options.get(QUERY)?) } else { options.optional(QUERY)? };
+        let setting = Setting {
+            job: job.clone(),
+            session: optimize::session(job)?,
+            names: options.optional(TABLES)?,
+            target: options.optional("output_schema")?,
+            explain: options.get("explain")?,
+            started: chrono::Utc::now(),
+            workers: OnceLock::new(),
+        };
+        Ok(Self { setting, general, pattern, by_path, queries: IndexMap::new() })
+    }
+
+    fn query_for(&self, table: &Table) -> Result<Option<Query>> {
+        let path = table.name.to_string();
+        let text = self.by_path.get(&path).or(self.general.as_ref().filter(|_| self.pattern.is_match(&path)));
+        let query = text.map(|text| Query::new(text, vec![table.clone()], &self.setting));
+        query.transpose().map_err(|error| error.context(format!("table `{path}`")))
+    }
+
+    fn plan_together(&mut self, inputs: &[Vec<Table>], names: usize) -> Result<TransformPlan> {
+        if inputs.len() < names {
+            return Err(
+                Error::config(format!("`{TABLES}` has {names} names for {} inputs", inputs.len())).option(TABLES)
+            );
+        }
+        let unknown = || Table::new(TableName::default(), Arc::new(Schema::empty()));
+        let tables: Vec<_> = inputs.iter().map(|tables| tables.first().cloned().unwrap_or_else(unknown)).collect();
+        let kept = self.queries.swap_remove(&None).flatten();
+        let kept = kept.filter(|query| tables.iter().enumerate().all(|(input, table)| query.serves(input, table)));
+        let (text, mut plan) = (self.general.as_deref().unwrap_or_default(), TransformPlan::default());
+        // A source may know its columns only once it has connected.
+        if tables.iter().any(|table| table.schema.fields().is_empty()) {
+            plan.holds_rows = crate::syntax::may_hold_rows(text)?;
+            return Ok(plan);
+        }
+        let query = kept.map_or_else(|| Query::new(text, tables, &self.setting), Ok)?;
+
+        (plan.tables, plan.holds_rows, plan.needs) =
+            (vec![Table::clone(&query.output)], query.holds_rows(), query.needs.clone());
+        self.queries.insert(None, Some(query));
+        Ok(plan)
+    }
+
+    fn plan_apart(&mut self, inputs: &[Vec<Table>]) -> Result<TransformPlan> {
+        let (mut plan, mut earlier) = (TransformPlan::default(), std::mem::take(&mut self.queries));
+        for table in inputs.iter().flatten() {
+            let name = Some(table.name.clone());
+            let kept = earlier.swap_remove(&name).flatten().filter(|query| query.serves(0, table));
+            let query = match kept.map_or_else(|| self.query_for(table), |kept| Ok(Some(kept))) {
+                // Its columns come with its first row.
+                Err(_) if table.schema.fields().is_empty() => {
+                    plan.tables.push(table.clone());
+                    continue;
+                }
+                query => query?,
+            };
+            plan.tables.push(query.as_ref().map_or(table, |query| &query.output).clone());
+            self.queries.insert(name, query);
+        }
+        let texts = self.general.iter().chain(self.by_path.values());
+        plan.holds_rows = match plan.tables.len() == self.queries.len() && !self.queries.is_empty() {
+            true => self.queries.values().flatten().any(Query::holds_rows),
+            false => texts.map(|text| crate::syntax::may_hold_rows(text)).collect::<Result<Vec<_>>>()?.contains(&true),
+        };
+        // A source's other tables would be narrowed too.
+        if let ([only], Some(Some(query))) = (inputs, self.queries.values().next())
+            && only.len() == 1
+            && self.by_path.is_empty()
+        {
+            plan.needs.clone_from(&query.needs);
+        }
+        Ok(plan)
+    }
+}
+
+impl Transform for Sql {
+    fn plan(&mut self, inputs: &[Vec<Table>]) -> Result<TransformPlan> {
+        match &self.setting.names {
+            Some(names) => self.plan_together(inputs, names.len()),
+            None => self.plan_apart(inputs),
+        }
+    }
+
+    fn apply(&mut self, input: usize, batch: Batch) -> Result<Transformed> {
+        let (name, input) =
+            if self.setting.names.is_some() { (None, input) } else { (Some(batch.table().name.clone()), 0) };
+        if !self.queries.contains_key(&name) {
+            if self.setting.names.as_ref().is_some_and(|names| names.len() > 1) {
+                return Err(Error::config("a query of several tables needs their columns before the first row"));
+            }
+
+            if self.queries.len() >= MAX_PLANS {
+                self.queries.retain(|_, query| query.as_ref().is_some_and(Query::holds_rows));
+            }
+            self.queries.insert(name.clone(), self.query_for(batch.table())?);
+        }
+        let Some(Some(query)) = self.queries.get_mut(&name) else { return Ok(batch.into()) };
+        let mut transformed = query.apply(input, &batch, &self.setting)?;
+        transformed.done =
+            query.is_done() && self.queries.values().all(|query| query.as_ref().is_some_and(Query::is_done));
+        Ok(transformed)
+    }
+
+    fn finish(&mut self) -> Result<Option<Transformed>> {
+        self.queries.values_mut().flatten().find_map(|query| query.finish(&self.setting).transpose()).transpose()
+    }
+}

@@ -1,0 +1,60 @@
+//! Keeps an input until the query can read it: in memory while there is room, then in a temporary file.
+
+use std::fs::File;
+use std::io::BufWriter;
+
+use arrow::array::RecordBatch;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use frazil_core::{Error, Result};
+use futures::StreamExt;
+use tempfile::NamedTempFile;
+
+use crate::input::Rows;
+
+#[derive(Default)]
+pub struct Spool {
+    held: Vec<RecordBatch>,
+    overflow: Option<(NamedTempFile, StreamWriter<BufWriter<File>>)>,
+}
+
+fn disk(error: impl std::fmt::Display) -> Error {
+    Error::other(format!("cannot keep the query's input in {}: {error}", std::env::temp_dir().display()))
+        .hint("set TMPDIR to a folder with more room")
+}
+
+impl Spool {
+    /// `room` is the memory that all spools may still take.
+    pub fn push(&mut self, rows: RecordBatch, room: &mut usize) -> Result<()> {
+        match (&mut self.overflow, room.checked_sub(rows.get_array_memory_size())) {
+            (Some((_, writer)), _) => writer.write(&rows).map_err(disk),
+            (None, Some(left)) => {
+                *room = left;
+                self.held.push(rows);
+                Ok(())
+            }
+            (None, None) => {
+                let file = NamedTempFile::new().map_err(disk)?;
+                let writer =
+                    StreamWriter::try_new_buffered(file.reopen().map_err(disk)?, rows.schema_ref()).map_err(disk)?;
+                self.overflow = Some((file, writer));
+                self.push(rows, room)
+            }
+        }
+    }
+
+    /// So many streams of all the rows. The file's name is removed at once.
+    pub fn into_streams(mut self, count: usize) -> Result<Vec<Rows>> {
+        self.overflow
+            .iter_mut()
+            .try_for_each(|(_, writer)| writer.finish().and_then(|()| writer.flush()))
+            .map_err(disk)?;
+        let stream = |_| {
+            let reader = self.overflow.as_ref().map(|(file, _)| StreamReader::try_new_buffered(file.reopen()?, None));
+            let rows =
+                self.held.clone().into_iter().map(Ok).chain(reader.transpose().map_err(disk)?.into_iter().flatten());
+            Ok(futures::stream::iter(rows.map(|rows| Ok(rows?))).boxed())
+        };
+        (0..count).map(stream).collect()
+    }
+}
