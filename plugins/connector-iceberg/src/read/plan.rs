@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use frazil_core::Result;
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH_ID;
-use iceberg::spec::{DataContentType, DataFile, DataFileFormat, Literal, PrimitiveLiteral};
+use iceberg::spec::{DataContentType, DataFile, DataFileFormat, Literal, PrimitiveLiteral, TableMetadata};
 
 use super::prune::{Bounds, widened};
 use crate::catalog::Table;
@@ -33,8 +33,8 @@ pub fn partition_of(entry: &Entry) -> Partition {
 }
 
 /// Delete files by what they can touch. Each list is in the order of sequence numbers.
-#[derive(Default)]
 pub struct DeleteIndex {
+    metadata: Arc<TableMetadata>,
     by_path: HashMap<String, Vec<Arc<Entry>>>,
     by_partition: HashMap<Partition, Vec<Arc<Entry>>>,
     global: Vec<Arc<Entry>>,
@@ -44,7 +44,8 @@ impl DeleteIndex {
     pub fn new(table: &Table, deletes: &[Arc<Entry>]) -> Self {
         let mut sorted = deletes.to_vec();
         sorted.sort_by_key(|delete| delete.sequence);
-        let mut index = Self::default();
+        let (by_path, by_partition, global) = Default::default();
+        let mut index = Self { metadata: table.metadata.clone(), by_path, by_partition, global };
         for delete in sorted {
             let spec = table.metadata.partition_spec_by_id(delete.spec_id);
             if is_equality(&delete) && spec.is_some_and(|spec| spec.is_unpartitioned()) {
@@ -64,7 +65,7 @@ impl DeleteIndex {
             .into_iter()
             .flatten()
             .flat_map(|list| &list[list.partition_point(|delete| delete.sequence < data.sequence)..]);
-        let mut deletes: Vec<_> = not_older.filter(|delete| applies(delete, data)).cloned().collect();
+        let mut deletes: Vec<_> = not_older.filter(|delete| applies(&self.metadata, delete, data)).cloned().collect();
         // A vector holds all the earlier position deletes of its file.
         if deletes.iter().any(|delete| is_vector(delete)) {
             deletes.retain(|delete| is_vector(delete) || is_equality(delete));
@@ -93,10 +94,11 @@ fn only_data_file(delete: &Entry) -> Option<String> {
     if is_equality(delete) { None } else { delete.file.referenced_data_file().or_else(bounded) }
 }
 
-fn applies(delete: &Entry, data: &Entry) -> bool {
+fn applies(metadata: &TableMetadata, delete: &Entry, data: &Entry) -> bool {
     if !is_equality(delete) {
         return path_bounds(&delete.file).is_none_or(|(lower, upper)| (lower..=upper).contains(&data.path()));
     }
-    let overlap = |id: &i32| Bounds::of_column(&delete.file, *id).overlaps(&Bounds::of_column(&data.file, *id));
+    let bounds = |entry: &Entry, id| Bounds::of_column(metadata, &entry.file, id);
+    let overlap = |id: &i32| bounds(delete, *id).overlaps(&bounds(data, *id));
     delete.sequence > data.sequence && delete.file.equality_ids().iter().flatten().all(overlap)
 }

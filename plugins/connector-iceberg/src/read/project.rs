@@ -9,7 +9,9 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use frazil_core::{Error, Result, ResultExt};
-use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, NestedFieldRef, TableMetadata, Transform, Type};
+use iceberg::spec::{
+    Literal, MappedField, NameMapping, NestedField, NestedFieldRef, PrimitiveType, TableMetadata, Transform, Type,
+};
 
 use super::formats::{self, BATCH_ROWS, Batches, Format, Selection, children, map_children, with_id};
 use super::prune::Bounds;
@@ -67,7 +69,11 @@ impl File {
     }
 
     pub fn bounds(&self, group: usize, column: &NestedField) -> Option<Bounds> {
-        self.format.bounds(group, self.paths.get(&column.id)?)
+        let path = self.paths.get(&column.id)?;
+        let stored = path[1..].iter().fold(&self.fields[path[0]], |field, index| &children(field.data_type())[*index]);
+        let is_promoted_date =
+            *stored.data_type() == DataType::Date32 && *column.field_type != Type::Primitive(PrimitiveType::Date);
+        self.format.bounds(group, path).filter(|_| !is_promoted_date)
     }
 
     /// The selected rows. A column may be a field from inside a row.

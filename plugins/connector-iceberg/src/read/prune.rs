@@ -49,18 +49,26 @@ fn order(one: &PrimitiveLiteral, other: &PrimitiveLiteral) -> Option<Ordering> {
 }
 
 impl Bounds {
-    pub fn of_column(file: &DataFile, id: i32) -> Self {
-        let nulls = file.null_value_counts().get(&id);
+    pub fn of_column(metadata: &TableMetadata, file: &DataFile, id: i32) -> Self {
+        let (schema, nulls) = (metadata.current_schema(), file.null_value_counts().get(&id));
         let (lower, upper) = (file.lower_bounds().get(&id), file.upper_bounds().get(&id));
-        let kind = lower.or(upper).map(Datum::data_type);
-        let is_float = matches!(kind, None | Some(PrimitiveType::Float | PrimitiveType::Double));
-        // Java has ordered UUIDs as signed numbers.
-        let usable =
-            |bound: Option<&Datum>| bound.filter(|_| kind != Some(&PrimitiveType::Uuid)).map(Datum::literal).cloned();
+        let stored = lower.or(upper).map(Datum::data_type);
+        let is_usable = match stored {
+            // Java has ordered UUIDs as signed numbers.
+            Some(PrimitiveType::Uuid) => false,
+            // They are still in days if the column has become a timestamp.
+            Some(PrimitiveType::Date) => {
+                schema.field_by_id(id).and_then(|now| now.field_type.as_primitive_type()) == stored
+            }
+            _ => true,
+        };
+        let [lower, upper] = [lower, upper].map(|bound| bound.filter(|_| is_usable).map(Datum::literal).cloned());
+        let is_float = matches!(stored, None | Some(PrimitiveType::Float | PrimitiveType::Double));
         Self {
-            lower: usable(lower),
-            upper: usable(upper),
-            nulls: nulls != Some(&0),
+            lower,
+            upper,
+            // ORC does not count a field as null where the row around it is.
+            nulls: nulls != Some(&0) || schema.as_struct().field_by_id(id).is_none(),
             values: nulls.is_none() || nulls != file.value_counts().get(&id),
             nans: is_float && file.nan_value_counts().get(&id) != Some(&0),
         }
@@ -172,13 +180,8 @@ impl Filter {
                 }
             }
             // Counts of nulls say nothing of a row, a list or a map.
-            let kind = column.field_type.as_primitive_type().filter(|_| !is_nanoseconds(column))?;
-            // The bounds of a date column that became a timestamp are still in days.
-            let stored = entry.file.lower_bounds().get(&column.id).map(Datum::data_type);
-            if stored == Some(&PrimitiveType::Date) && *kind != PrimitiveType::Date {
-                return None;
-            }
-            let bounds = Bounds::of_column(&entry.file, column.id);
+            column.field_type.as_primitive_type().filter(|_| !is_nanoseconds(column))?;
+            let bounds = Bounds::of_column(metadata, &entry.file, column.id);
             if bounds.may_pass(test) { bounds.must_pass(test).then_some(true) } else { Some(false) }
         })
     }

@@ -15,7 +15,7 @@ use super::scan::count_rows_after;
 use crate::read::{Reader, Rows};
 
 /// New rows wait until this many bytes of them can have their old values fetched together.
-const WAITING_BYTES: usize = 64 << 20;
+const WAITING_BYTES: usize = if cfg!(test) { 2000 } else { 64 << 20 };
 
 /// Rows on their way out.
 pub struct Piece {

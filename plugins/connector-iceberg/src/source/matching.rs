@@ -12,7 +12,7 @@ use crate::read::filter::Filter;
 use crate::read::{Digest, Digester, Reader, standalone};
 
 /// A larger snapshot is read several times, each time for a share of its keys.
-const ROWS_AT_ONCE: u64 = 4 << 20;
+const ROWS_AT_ONCE: u64 = if cfg!(test) { 40 } else { 4 << 20 };
 
 /// A row of a [`Difference`]: an index into one of its lists, and a position in that file.
 pub type RowAt = (usize, u64);

@@ -39,6 +39,8 @@ use self::shape::{Needs, Shape};
 use crate::options::Settings;
 use crate::workers;
 
+pub use shape::partition_key;
+
 pub fn spec() -> ConnectorSpec {
     ConnectorSpec::new("Iceberg", "Reads Apache Iceberg tables: their rows, or a stream of their changes.")
         .options(options::specs())

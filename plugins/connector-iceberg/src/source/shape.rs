@@ -167,7 +167,7 @@ fn name(table: &Table, wanted: &Wanted, needs: &Needs) -> TableName {
     needs.schema.as_ref().and_then(|schema| schema.table.clone()).unwrap_or_else(own)
 }
 
-fn partition_key(field: &PartitionField, column: String) -> Option<String> {
+pub fn partition_key(field: &PartitionField, column: String) -> Option<String> {
     match field.transform {
         Transform::Identity => Some(column),
         Transform::Bucket(count) => Some(format!("bucket({column}, {count})")),
@@ -177,9 +177,10 @@ fn partition_key(field: &PartitionField, column: String) -> Option<String> {
     }
 }
 
-/// A copy of the table must not take over its positions, its folders or its field ids.
+/// A copy of the table must not take over its positions, its folders, its field ids or a format that we cannot write.
 fn travels(key: &str, value: &str) -> bool {
     let is_place =
         ["path", "location"].iter().any(|end| key.ends_with(end)) || value.contains(":/") || value.starts_with('/');
-    !(key.starts_with(OUR_PREFIX) || key.starts_with("schema.name-mapping") || is_place)
+    let is_orc = key.ends_with("format.default") && value.eq_ignore_ascii_case("orc");
+    !(key.starts_with(OUR_PREFIX) || key.starts_with("schema.name-mapping") || is_place || is_orc)
 }

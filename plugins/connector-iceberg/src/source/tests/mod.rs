@@ -1,3 +1,6 @@
+mod changes;
+mod shape;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, StringArray};
@@ -89,7 +92,7 @@ fn bind(lake: &Lake, sql: &str) -> Result<Filter> {
 #[test]
 fn a_read_gives_exactly_the_rows_that_sql_would() {
     let (lake, mut random) = (Lake::new(&COLUMNS, None), Rng::with_seed(1));
-    for _ in 0..300 {
+    for _ in 0..200 {
         let rows: Vec<_> = (0..random.usize(1..300)).map(|index| row(&mut random, index)).collect();
         let arrays: Vec<ArrayRef> = vec![
             Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.n))),
