@@ -161,7 +161,7 @@ fn rooted(path: &str) -> String {
 
 /// A hidden file in `folder` that nobody else uses.
 fn scratch_file(folder: &str) -> String {
-    format!("{folder}/.frazil-{}", uuid::Uuid::new_v4())
+    format!("{folder}/{STAGING_PREFIX}{}", uuid::Uuid::new_v4())
 }
 
 fn too_short(path: &str, range: &Range<u64>) -> Error {
