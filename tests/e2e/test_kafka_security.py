@@ -233,10 +233,11 @@ def test_oidc(frazil, broker, provider):
     assert frazil.read(source(CLIENT_SECRET)) == [{"id": 1}]
     assert "401 Unauthorized: invalid_client" in refusal(frazil, source("not-it-1"), "not-it-1")
 
-    provider.life, issued = 4, len(provider.tokens)
+    provider.life, issued = 6, len(provider.tokens)
     streaming = source(CLIENT_SECRET)
     job = frazil.start(frazil.job(streaming, CONSOLE, STREAMING))
     job.wait_for(lambda: len(provider.tokens) >= issued + 2)
+    time.sleep(1.5)  # until the first token has expired
     producer = broker.kafka.producer()
     producer.produce(streaming["topic"], b'{"id":2}')
     producer.flush()

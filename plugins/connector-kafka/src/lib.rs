@@ -4,6 +4,7 @@ mod columns;
 mod commands;
 #[allow(unsafe_code)]
 mod librdkafka;
+mod newest;
 mod properties;
 mod sink;
 mod source;

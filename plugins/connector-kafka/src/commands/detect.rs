@@ -6,6 +6,8 @@ use frazil_formats::Format;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::newest::Sample;
+
 const FRAMED: [&str; 4] = ["debezium_avro_confluent", "avro_confluent", "protobuf_confluent", "json_confluent"];
 /// Each wrapper of JSON rows, and the fields that give it away.
 const WRAPPERS: [(&str, &[&str]); 6] = [
@@ -16,11 +18,6 @@ const WRAPPERS: [(&str, &[&str]); 6] = [
     ("ogg_json", &["op_type", "table"]),
     ("compatible_kafka_connect_json", &["schema", "payload"]),
 ];
-
-pub struct Sample {
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-}
 
 #[derive(Serialize)]
 pub struct Detected {

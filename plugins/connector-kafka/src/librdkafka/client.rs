@@ -44,7 +44,9 @@ pub(super) struct Trouble {
     cause: Option<String>,
     /// A failure of the handshake that trying again will not mend.
     refusal: Option<Error>,
-    /// Why the last token could not be fetched. A broker that refuses the expired one is then no surprise.
+    /// After the first, a broker may be refusing a token that expired just before the next one came.
+    tokens_requested: u64,
+    /// Why the last token could not be fetched.
     token_outage: Option<String>,
     /// The first message that could not be delivered: its topic and the reason.
     pub(super) undelivered: Option<(String, Fault)>,
@@ -54,7 +56,7 @@ pub(super) struct Trouble {
 struct Closed(Receiver<()>);
 
 impl Client {
-    /// A client that reads, and asks about topics and offsets. It is in no consumer group.
+    /// A client that reads, and asks about topics and offsets.
     pub fn consumer(properties: &Properties) -> Result<Self> {
         Self::new(properties, RDKafkaType::RD_KAFKA_CONSUMER)
     }
@@ -65,7 +67,7 @@ impl Client {
         config.set_log_level(if verbose { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
         let native_config = config.create_native_config().map_err(Properties::explain)?;
         let tokens = properties.tokens();
-        let mut events = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_DR;
+        let mut events = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_DR | sys::RD_KAFKA_EVENT_REBALANCE;
         if tokens.is_some() {
             events |= sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
         }
@@ -213,7 +215,7 @@ impl Shared {
         // A connection that breaks during the handshake is reported under the handshake's code.
         let broke = ["transport failure", "Disconnected", "Timed out", "Failed to acquire SASL", "current SASL state"];
         let mut trouble = self.trouble();
-        let may_pass = trouble.token_outage.is_some() || broke.iter().any(|sign| text.contains(sign));
+        let may_pass = trouble.tokens_requested > 1 || broke.iter().any(|sign| text.contains(sign));
         let refuse =
             |what: &str, hint: &str| Error::config(format!("{what}: {text}")).option("kafka.config").hint(hint);
         let refusal = match code {
@@ -251,6 +253,7 @@ impl Shared {
     }
 
     fn refresh_token(&self) {
+        self.trouble().tokens_requested += 1;
         let failure = self.tokens.as_ref().and_then(|tokens| self.set_token(tokens).err());
         self.trouble().token_outage = failure.as_ref().map(|error| error.message().to_owned());
         let Some(error) = failure else { return };

@@ -6,6 +6,7 @@
 mod admin;
 mod client;
 mod fetch;
+mod group;
 mod produce;
 mod range;
 
@@ -17,6 +18,7 @@ pub use admin::{OffsetQuery, TopicPartition, TopicState};
 pub use client::Client;
 pub use fetch::{Fetcher, Message, Messages, Notice};
 use frazil_core::{Cancel, Error, Result};
+pub use group::Member;
 pub use produce::{Header, Producer, Record};
 pub use range::read_range;
 use rdkafka::bindings as sys;

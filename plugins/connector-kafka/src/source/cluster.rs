@@ -13,6 +13,7 @@ use super::partition::{Partition, log_id, lost};
 use super::stream::Stream;
 use super::survey::{self, Survey, Topics};
 use crate::librdkafka::{Client, Deadline, OffsetQuery, TopicPartition};
+use crate::newest::newest;
 use crate::properties::Properties;
 use crate::topics;
 
@@ -58,7 +59,7 @@ impl Cluster {
                 log::warn!("{problem} yet");
             }
         }
-        cluster.add_partitions(&found, |_| true)?;
+        cluster.add_partitions(&found, |_| true, deadline)?;
         Ok(cluster)
     }
 
@@ -71,7 +72,7 @@ impl Cluster {
     }
 
     /// Adds the unknown partitions of the feeds that `takes` accepts, all or none, and returns their number.
-    fn add_partitions(&mut self, found: &Topics, takes: impl Fn(&Feed) -> bool) -> Result<usize> {
+    fn add_partitions(&mut self, found: &Topics, takes: impl Fn(&Feed) -> bool, deadline: &Deadline) -> Result<usize> {
         let mut added = Vec::new();
         for (topic, state) in found {
             let Some(index) = self.settings.feed_of(topic).filter(|index| takes(&self.settings.feeds[*index])) else {
@@ -80,8 +81,10 @@ impl Cluster {
             let feed = &self.settings.feeds[index];
             let key = (index, feed.table_per_topic.then(|| topic.clone()));
             if !self.streams.contains_key(&key) {
-                let stream =
-                    Stream::open(self.streams.len(), index, feed, topic).context(|| format!("topic {topic}"))?;
+                let own = found.iter().filter(|(topic, _)| self.settings.feed_of(topic) == Some(index));
+                let sample = || newest(&self.client, &self.properties, own, deadline);
+                let stream = Stream::open(self.streams.len(), index, feed, topic, sample)
+                    .context(|| format!("topic {topic}"))?;
                 self.streams.insert(key.clone(), Arc::new(stream));
             }
             let readable = state.partitions.iter().filter(|(_, led)| **led || !self.settings.skips_leaderless);
@@ -101,7 +104,7 @@ impl Cluster {
     }
 
     /// Takes in a survey, and says whether the splits have changed.
-    pub fn update(&mut self, survey: &Survey, cursors: &[Cursor]) -> Result<bool> {
+    pub fn update(&mut self, survey: &Survey, cursors: &[Cursor], deadline: &Deadline) -> Result<bool> {
         // A pattern's topics come and go. One that was read to its end takes nothing with it.
         let mut retired: BTreeSet<_> = self.partitions().map(|partition| partition.topic.clone()).collect();
         let is_named = |topic: &String| self.settings.feeds.iter().any(|feed| feed.topics.names().contains(topic));
@@ -109,7 +112,11 @@ impl Cluster {
             |topic: &String| cursors.iter().any(|cursor| cursor.partition.topic == *topic && cursor.lag() > 0);
         retired.retain(|topic| !survey.topics.contains_key(topic) && !is_named(topic) && !is_unread(topic));
         self.compare(&survey.topics, |topic| !retired.contains(topic))?;
-        let added = if survey.discovers { self.add_partitions(&survey.topics, |feed| feed.end.is_none())? } else { 0 };
+        let added = if survey.discovers {
+            self.add_partitions(&survey.topics, |feed| feed.end.is_none(), deadline)?
+        } else {
+            0
+        };
         if added > 0 {
             log::info!("found {added} more {}", if added == 1 { "partition" } else { "partitions" });
         }
@@ -162,6 +169,15 @@ impl Cluster {
             }
         }
         Ok(Start::new(positions, reasons.join("; ")))
+    }
+
+    pub fn earliest_positions(&self, deadline: &Deadline) -> Result<Positions> {
+        let first = self.lookup(None, deadline).all(OffsetQuery::Earliest)?;
+        Ok(self
+            .partitions
+            .iter()
+            .map(|(place, partition)| (partition.split.name.clone(), partition.position(first[place])))
+            .collect())
     }
 
     /// Where each partition is read from, once its position is known to hold.

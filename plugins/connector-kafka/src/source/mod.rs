@@ -14,6 +14,7 @@ mod options;
 mod partition;
 mod pool;
 mod route;
+mod share;
 mod stream;
 mod survey;
 #[cfg(test)]
@@ -24,12 +25,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cluster::Cluster;
-use frazil_core::{Chunk, Context, Error, ErrorKind, Flow, Options, Positions, Result, Source, SourceInfo, Start};
+use frazil_core::{
+    Cancel, Chunk, Context, Error, ErrorKind, Flow, Options, Positions, Result, Source, SourceInfo, Start,
+};
 use gather::Gatherer;
 use last_rows::LastRows;
 use options::Settings;
 pub use options::spec;
 use pool::Pool;
+use share::Share;
 use survey::Watcher;
 
 use crate::librdkafka::Deadline;
@@ -45,6 +49,7 @@ pub struct KafkaSource {
     settings: Arc<Settings>,
     job: Context,
     reading: Option<Reading>,
+    share: Option<Share>,
     cluster: Option<Cluster>,
     /// The splits that moved since their topics' ids were last checked.
     unverified: HashSet<String>,
@@ -66,7 +71,7 @@ fn not_started() -> Error {
 impl KafkaSource {
     pub fn new(options: &Options, job: &Context) -> Result<Self> {
         let settings = Arc::new(Settings::new(options, job)?);
-        Ok(Self { settings, job: job.clone(), reading: None, cluster: None, unverified: HashSet::new() })
+        Ok(Self { settings, job: job.clone(), reading: None, share: None, cluster: None, unverified: HashSet::new() })
     }
 
     fn deadline(&self, limit: Duration) -> Deadline {
@@ -88,6 +93,7 @@ impl Source for KafkaSource {
         };
         info.identity = self.settings.group_is_given.then(|| self.settings.group.clone());
         info.resumable = true;
+        info.follows = self.share.as_ref().is_some_and(|share| !share.leads());
         let tables = match &self.cluster {
             Some(cluster) => cluster.streams().map(|stream| stream.known_table()).collect(),
             None => feeds.iter().flat_map(stream::declared_tables).collect::<Vec<_>>(),
@@ -109,11 +115,24 @@ impl Source for KafkaSource {
         self.cluster()?.initial_positions(&self.deadline(START_LIMIT))
     }
 
+    fn earliest_positions(&mut self) -> Result<Positions> {
+        self.cluster()?.earliest_positions(&self.deadline(START_LIMIT))
+    }
+
+    fn share(&mut self, group: &str) -> Result<()> {
+        if self.settings.feeds.iter().any(|feed| feed.end.is_some()) {
+            return Err(Error::config("a source with an end cannot be shared among processes"));
+        }
+        self.share = Some(Share::join(self.cluster()?, group)?);
+        Ok(())
+    }
+
     fn start(&mut self, positions: &Positions) -> Result<()> {
         self.reading = None;
         let deadline = self.deadline(START_LIMIT);
         let cluster = self.cluster.as_mut().ok_or_else(not_started)?;
-        let (cursors, last_rows) = cluster.cursors(positions, &deadline)?;
+        let (mut cursors, last_rows) = cluster.cursors(positions, &deadline)?;
+        self.share.iter_mut().try_for_each(|share| share.keep_ours(&mut cursors))?;
         // A fetch that waits on idle partitions holds up the busy ones, so the wait is short.
         let wait_ms = if cursors.iter().all(|cursor| cursor.end.is_some()) { "10" } else { "100" };
         let gatherer = Gatherer::start(&cluster.properties.for_fetching(wait_ms), cursors)?;
@@ -127,7 +146,8 @@ impl Source for KafkaSource {
     fn poll(&mut self, timeout: Duration) -> Result<Chunk> {
         let (reading, cluster) = self.reading.as_mut().zip(self.cluster.as_mut()).ok_or_else(not_started)?;
         let mut chunk = Chunk::default();
-        if reading.splits_changed(cluster)? {
+        let reshared = self.share.as_mut().map_or(Ok(false), Share::has_changed)?;
+        if reshared || reading.splits_changed(cluster, &self.job.cancel)? {
             chunk.flow = Flow::SplitsChanged;
             return Ok(chunk);
         }
@@ -164,13 +184,15 @@ impl Source for KafkaSource {
     fn committed(&mut self, positions: &Positions) -> Result<()> {
         let deadline = self.deadline(COMMIT_LIMIT);
         let cluster = self.cluster.as_mut().ok_or_else(not_started)?;
-        if self.settings.commits_offsets { cluster.commit(positions, &deadline) } else { Ok(()) }
+        let mut positions = positions.clone();
+        positions.retain(|split, _| self.share.as_ref().is_none_or(|share| share.has(split)));
+        if self.settings.commits_offsets { cluster.commit(&positions, &deadline) } else { Ok(()) }
     }
 }
 
 impl Reading {
     /// Acts on the watcher's newest survey, if there is one.
-    fn splits_changed(&mut self, cluster: &mut Cluster) -> Result<bool> {
+    fn splits_changed(&mut self, cluster: &mut Cluster, cancel: &Cancel) -> Result<bool> {
         match self.watcher.take() {
             None => Ok(false),
             Some(Err(error)) if error.is_retryable() => {
@@ -181,7 +203,7 @@ impl Reading {
             Some(Ok(survey)) => {
                 self.gatherer.lag();
                 self.outage = cluster::leaderless(&survey.topics, self.gatherer.cursors());
-                cluster.update(&survey, self.gatherer.cursors())
+                cluster.update(&survey, self.gatherer.cursors(), &Deadline::after(VERIFY_LIMIT, cancel))
             }
         }
     }

@@ -7,6 +7,7 @@ use frazil_formats::Format;
 
 use super::layout::Layout;
 use super::options::Feed;
+use crate::newest::Sample;
 
 pub struct Stream {
     /// Unique within a source.
@@ -24,12 +25,27 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// May ask a schema registry about `topic`.
-    pub fn open(id: usize, index: usize, feed: &Feed, topic: &str) -> Result<Self> {
+    /// May ask a schema registry about `topic`. `sample` is called if only messages can tell the columns.
+    pub fn open(
+        id: usize,
+        index: usize,
+        feed: &Feed,
+        topic: &str,
+        sample: impl FnOnce() -> Result<Vec<Sample>>,
+    ) -> Result<Self> {
         let layout = feed.layout.clone();
         let (value_format, key_format) = (layout.value_format.for_topic(topic), layout.key_format.for_topic(topic));
-        let value =
-            layout.value_schema.as_ref().map(|schema| value_format.schema(schema)).transpose()?.unwrap_or_default();
+        let mut value = DeclaredSchema::default();
+        if let Some(declared) = &layout.value_schema {
+            value = value_format.schema(declared)?;
+            // A sink makes a table that is not routed before the first row comes, so it needs columns now.
+            if value.columns.is_empty() && !feed.table_per_topic && layout.route_column.is_none() {
+                let samples = sample()?;
+                let values: Vec<_> = samples.iter().map(|sample| sample.value.as_deref()).collect();
+                value_format.decoder(declared)?.decode(&values)?;
+                value = value_format.schema(declared)?;
+            }
+        }
         let key_schema = layout.key_schema(if layout.declared.columns.is_empty() { &value } else { &layout.declared });
         let key = key_schema.as_ref().map(|schema| key_format.schema(schema)).transpose()?.unwrap_or_default();
         let key_fields = layout.key_columns.iter().filter_map(|(outer, inner)| {

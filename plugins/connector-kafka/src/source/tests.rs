@@ -108,6 +108,12 @@ fn a_bad_record_keeps_its_bytes_and_spares_its_neighbours() {
 }
 
 #[test]
+fn inferred_columns_are_known_before_the_first_poll() {
+    let info = source(&broker(2, numbered(9)), json!({"schema": null, "infer_schema": true})).unwrap().describe();
+    assert_eq!((info.tables[0].schema.field(0).name().as_str(), info.more_tables), ("id", false));
+}
+
+#[test]
 fn a_position_beyond_the_end_is_lost() {
     let error = source(&broker(1, numbered(3)), json!({})).unwrap().start(&at(4)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Lost);
