@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 class JavaTable:
     def __init__(self, spark: "SparkSession", path: Path) -> None:
-        self.java: Any = spark._jvm
+        jvm: Any = spark._jvm
+        self.java = jvm
         self.iceberg = self.java.org.apache.iceberg
         self.table = self.iceberg.hadoop.HadoopTables().load(path.as_uri())
         self._gateway: Any = spark.sparkContext._gateway
