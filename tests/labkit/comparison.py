@@ -16,6 +16,7 @@ HEADER = ["Workload", "Engine", "Records per CPU second", "Records per second", 
 def compare(workloads: list[str], peers: list[str], records: int | None) -> bool:
     """Print a Markdown table, and on the way a line of JSON for each run. Return whether every run succeeded."""
     rows, succeeded = [HEADER, ["---", "---", *["---:"] * (len(HEADER) - 2)]], True
+    own: dict[str, Figures | None] = {}
     for workload in (WORKLOADS[name] for name in workloads):
         results = {}
         for engine in (name for name in [OURS, *peers] if workload.name not in ENGINES[name].cannot):
@@ -26,8 +27,11 @@ def compare(workloads: list[str], peers: list[str], records: int | None) -> bool
                 print(f"lab: {workload.name}: {failure}", file=sys.stderr)
                 succeeded = False
         rows += map(_row, results.values())
-        if (ours := results.pop(OURS, None)) and results:
-            rows.append(_ratios(ours, list(results.values())))
+        own[workload.name] = ours = results.pop(OURS, None)
+        if ours and results:
+            rows.append(_ratios(ours, list(results.values()), "best peer"))
+        if ours and (plain := own.get(workload.shares_topic_of or "")):
+            rows.append(_ratios(ours, [plain], plain.workload))
 
     print(f"{CORES} cores, shared with the broker\n")
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
@@ -39,11 +43,11 @@ def _row(run: Figures) -> list[str]:
     return [run.workload, run.engine, *("too short" if number is None else f"{number:,}" for number in numbers)]
 
 
-def _ratios(ours: Figures, peers: list[Figures]) -> list[str]:
+def _ratios(ours: Figures, peers: list[Figures], against: str) -> list[str]:
     def ratio(figure: str, best: Callable[[list[float]], float]) -> str:
         own, others = getattr(ours, figure), [value for peer in peers if (value := getattr(peer, figure))]
         return f"{own / best(others):.2f}×" if own and others else ""
 
     rates = [ratio(figure, max) for figure in ("records_per_cpu_s", "records_per_s")]
     costs = [ratio(figure, min) for figure in ("peak_mib", "table_mib", "start_up_s")]
-    return [ours.workload, f"{OURS} / best peer", *rates, *costs]
+    return [ours.workload, f"{OURS} / {against}", *rates, *costs]

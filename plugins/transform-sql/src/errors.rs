@@ -41,6 +41,11 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
                 .hint("raise the job's memory, or filter the tables that are joined")
         }
         root @ (DataFusionError::ArrowError(..) | DataFusionError::Execution(_)) => Error::data(root.message()),
+        root if root.message().contains("must be in GROUP BY") => {
+            let message = root.message();
+            let column = message.split('"').nth(1).unwrap_or_default();
+            Error::config(format!("`{column}` must be in GROUP BY or inside an aggregate"))
+        }
         root => Error::config(root.message().lines().next().unwrap_or_default()),
     };
     match error.diagnostic().and_then(|diagnostic| diagnostic.span) {

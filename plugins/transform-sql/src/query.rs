@@ -11,6 +11,7 @@ use frazil_core::schema::DeclaredSchema;
 use frazil_core::{Batch, Context, Error, Mode, Pushdown, Result, Table, Transformed};
 
 use crate::bind::{self, Catalog};
+use crate::functions::Kernel;
 use crate::input::{self, Input};
 use crate::rowwise::{self, RowWise};
 use crate::syntax::limits::with_deep_stack;
@@ -205,7 +206,7 @@ fn needs(inputs: &[Table], running: &LogicalPlan, optimised: &LogicalPlan) -> Re
 
 fn explain(plan: &LogicalPlan, is_row_wise: bool, needs: &[Pushdown]) -> Vec<String> {
     let mut lines = vec![if is_row_wise { "Row by row:" } else { "Over the whole input:" }.to_owned()];
-    lines.extend(plan.display_indent().to_string().lines().map(|line| format!("  {line}")));
+    lines.extend(Kernel::unnumbered(&plan.display_indent().to_string()).lines().map(|line| format!("  {line}")));
     for (number, needs) in (1..).zip(needs) {
         let columns = needs.columns.iter().map(|columns| format!("columns {}", columns.join(", ")));
         let filters = needs.filters.iter().map(|filter| format!("rows where {filter}"));

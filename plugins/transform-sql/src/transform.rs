@@ -40,10 +40,18 @@ impl Sql {
         let entry = OptionKind::Blocks { options: vec![path, query.clone().required(), engine.clone()] };
         ConnectorSpec::new("Sql", "Runs a SQL query on the rows.").options([
             query,
-            OptionSpec::list(TABLES, "The name in the query of each input, in order. Without it, the query runs on each table by itself, under any name."),
-            OptionSpec::new("output_schema", OptionKind::Schema, "The columns to fit the result to, by position. A value that would change is a bad record."),
+            OptionSpec::list(
+                TABLES,
+                "Each input's name in the query. Without it, the query runs on each table by itself, under any name.",
+            ),
+            OptionSpec::new(
+                "output_schema",
+                OptionKind::Schema,
+                "The columns to fit the result to, by position. A value that would change is a bad record.",
+            ),
             OptionSpec::boolean("explain", false, "Gives the query's plan, a line a row, in place of its result."),
-            OptionSpec::text(TABLE_PATTERN, "The tables to transform, by full name. Others pass unchanged.").default(".*"),
+            OptionSpec::text(TABLE_PATTERN, "The tables to transform, by full name. Others pass unchanged.")
+                .default(".*"),
             OptionSpec::new(PER_TABLE, entry, "Queries for single tables, in place of `query`."),
             engine,
         ])
@@ -96,7 +104,7 @@ impl Sql {
         let kept = kept.filter(|query| tables.iter().enumerate().all(|(input, table)| query.serves(input, table)));
         let (text, mut plan) = (self.general.as_deref().unwrap_or_default(), TransformPlan::default());
         // A source may know its columns only once it has connected.
-        if tables.iter().any(|table| table.schema.fields().is_empty()) {
+        if tables[..names].iter().any(|table| table.schema.fields().is_empty()) {
             plan.holds_rows = crate::syntax::may_hold_rows(text)?;
             return Ok(plan);
         }

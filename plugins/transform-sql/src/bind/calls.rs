@@ -19,8 +19,8 @@ use crate::values::convert::{Cast, digits, is_temporal};
 use crate::values::decimal::MAX_PRECISION;
 
 /// Functions whose result type follows from their arguments; see [`Binder::generic`].
-const GENERIC: &str = "abs array cardinality ceil date_add date_trunc floor greatest json_array json_object json_string \
-                       least map now round row sign timestampadd truncate";
+const GENERIC: &str = "abs array cardinality ceil date_add date_trunc floor greatest json_array json_object \
+                       json_string least map now round row sign timestampadd truncate";
 /// DataFusion's functions that Flink computes in doubles.
 const OF_DOUBLES: &str =
     "acos asin atan atan2 cbrt cos cosh cot degrees exp ln log10 log2 pow power radians sin sinh sqrt tan tanh";
@@ -49,13 +49,18 @@ impl Binder<'_> {
         } else if let Some(function) = Function::all().find(|function| function.names().any(|known| known == name)) {
             let wrong = || Error::config(format!("{} takes the arguments ({})", name.to_uppercase(), function.usage()));
             let parameters = function.parameters(given.len()).ok_or_else(wrong)?;
+            function.check(given.iter().map(text_literal).collect())?;
             for (argument, parameter) in given.iter_mut().zip(parameters) {
                 parameter.map_or(Ok(()), |to| self.cast(argument, &to, Cast::Exact, scope))?;
             }
             *expr = self.call(function.kernel()?, span, given);
         } else {
             arguments(call).into_iter().zip(given).for_each(|(slot, argument)| *slot = argument);
-            call.name = Ident::with_span(span, &name).into();
+            // Under another of its names, DataFusion would wrap the call in an alias, which GROUP BY cannot match.
+            let own_name = self.get_function_meta(&name).map(|function| function.name().to_owned());
+            let own_name =
+                own_name.or_else(|| self.get_aggregate_meta(&name).map(|function| function.name().to_owned()));
+            call.name = Ident::with_span(span, own_name.as_ref().unwrap_or(&name)).into();
             let wanted = self.prepare_datafusion_call(&name, call, scope)?;
             let usual = match self.data_type(expr, scope)? {
                 DataType::UInt64 => Some(Type::Bigint),
@@ -138,15 +143,23 @@ impl Binder<'_> {
         match (name, &mut given[..]) {
             ("coalesce" | "nullif", _) => return self.unify(given, scope).map(Some),
             // DataFusion's sums wrap around, so they are made in a type with room to spare.
-            ("sum", [number]) => match self.kind(number, scope)? {
-                kind @ (Type::Bigint | Type::Decimal { .. }) => {
+            ("sum", [number]) => {
+                if let kind @ (Type::Bigint | Type::Decimal { .. }) = self.kind(number, scope)? {
                     let scale = digits(&kind).unwrap_or_default().1 as i8;
                     let wide = Type::Decimal { precision: MAX_PRECISION, scale };
                     self.cast(number, &wide, Cast::Written, scope)?;
                     return Ok(Some(if kind == Type::Bigint { kind } else { wide }));
                 }
-                _ => {}
-            },
+            }
+            // DataFusion cuts a mean short after four more digits, where Flink rounds it at the sixth.
+            ("avg", [number]) => {
+                if let Type::Decimal { precision, scale } = self.kind(number, scope)? {
+                    let more = (3 - scale).max(0);
+                    let precision = (precision + more.cast_unsigned()).min(MAX_PRECISION);
+                    self.cast(number, &Type::Decimal { precision, scale: scale + more }, Cast::Written, scope)?;
+                    return Ok(Some(Type::Decimal { precision: MAX_PRECISION, scale: scale.max(6) }));
+                }
+            }
             _ if OF_DOUBLES.split(' ').any(|known| known == name) => {
                 given.into_iter().try_for_each(|number| self.cast(number, &Type::Double, Cast::Written, scope))?;
             }

@@ -33,7 +33,11 @@ impl VisitorMut for Walk<'_, '_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.subqueries += 1;
-        flow(if self.subqueries == 1 { self.binder.inside(self.scope, |binder| binder.query(query)) } else { Ok(()) })
+        flow(if self.subqueries == 1 {
+            self.binder.inside(self.scope, |binder| binder.query(query).map(drop))
+        } else {
+            Ok(())
+        })
     }
 
     fn post_visit_query(&mut self, _query: &mut Query) -> ControlFlow<Error> {
@@ -73,6 +77,10 @@ impl Binder<'_> {
             Expr::BinaryOp { left, op, right } => match op {
                 Operator::Eq | Operator::NotEq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
                     self.compare([&mut **left, &mut **right], scope)?;
+                    if self.data_type(left, scope)?.is_floating() {
+                        *expr =
+                            self.call(arithmetic::compare_floats(op.to_string()), span, vec![take(left), take(right)]);
+                    }
                 }
 
                 Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo => {

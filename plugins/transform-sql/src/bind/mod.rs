@@ -21,7 +21,7 @@ use datafusion::common::{TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
 use datafusion::logical_expr::{
-    self as logical, AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+    self as logical, AggregateUDF, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{Expr, Query, Statement};
@@ -46,7 +46,7 @@ pub struct Catalog<'a> {
 
 struct Binder<'a> {
     catalog: &'a Catalog<'a>,
-    /// Each is called by its index, as `$0`.
+    /// Each is numbered with its index.
     kernels: Vec<Arc<ScalarUDF>>,
     /// Holds the finished relations, as common table expressions, and the schemas of the enclosing queries.
     planner: PlannerContext,
@@ -75,9 +75,19 @@ impl Binder<'_> {
     }
 
     fn plan_query(&mut self, mut query: Query) -> Result<LogicalPlan> {
-        self.query(&mut query)?;
+        let (names, sorts) = (self.query(&mut query)?, query.order_by.is_some());
         let statement = Statement::Query(Box::new(query));
-        self.datafusion().sql_statement_to_plan_with_context(statement, &mut self.planner.clone()).ours()
+        let plan = self.datafusion().sql_statement_to_plan_with_context(statement, &mut self.planner.clone()).ours()?;
+        if !sorts {
+            return Ok(plan);
+        }
+        let named = plan
+            .schema()
+            .columns()
+            .into_iter()
+            .zip(names)
+            .map(|(column, name)| logical::Expr::from(column).alias(name));
+        LogicalPlanBuilder::from(plan).project(named).and_then(LogicalPlanBuilder::build).ours()
     }
 
     /// Plans an expression that is bound.
@@ -86,16 +96,15 @@ impl Binder<'_> {
     }
 
     fn call(&mut self, kernel: Kernel, span: Span, arguments: Vec<Expr>) -> Expr {
-        self.kernels.push(Arc::new(kernel.into_function(arguments.len(), span)));
-        syntax::call(&format!("${}", self.kernels.len() - 1), span, arguments)
+        let function = Arc::new(kernel.numbered(self.kernels.len()).into_function(arguments.len(), span));
+        self.kernels.push(function.clone());
+        syntax::call(function.name(), span, arguments)
     }
 
     /// The function of ours that a bound expression calls, if any.
-    fn kernel_of(&self, expr: &Expr) -> Option<Arc<ScalarUDF>> {
+    fn kernel_of(&self, expr: &Expr) -> Option<&Arc<ScalarUDF>> {
         let Expr::Function(call) = expr else { return None };
-        Some(shorthand::function_name(call))
-            .filter(|name| name.starts_with('$'))
-            .and_then(|name| self.get_function_meta(&name))
+        self.kernels.get(Kernel::number_in(&call.name.to_string())?)
     }
 
     fn fresh_name(&mut self) -> String {
@@ -124,8 +133,8 @@ impl ContextProvider for Binder<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        match name.strip_prefix('$') {
-            Some(index) => self.kernels.get(index.parse::<usize>().ok()?).cloned(),
+        match Kernel::number_in(name) {
+            Some(number) => self.kernels.get(number).cloned(),
             None => self.catalog.session.scalar_functions().get(name).cloned(),
         }
     }

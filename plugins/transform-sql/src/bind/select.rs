@@ -27,8 +27,9 @@ fn select_all(name: &str) -> Result<Query> {
 }
 
 impl Binder<'_> {
-    /// Leaves a plain `SELECT` for DataFusion to plan.
-    pub(super) fn query(&mut self, query: &mut Query) -> Result<()> {
+    /// Leaves a plain `SELECT` for DataFusion to plan, and gives the names of its columns. If it sorts they are
+    /// numbered, since DataFusion cannot sort by a column whose name an alias has taken.
+    pub(super) fn query(&mut self, query: &mut Query) -> Result<Vec<String>> {
         let in_sight = self.named.len();
         if let Some(with) = query.with.take() {
             if with.recursive {
@@ -46,9 +47,10 @@ impl Binder<'_> {
             let plan = self.body(*body)?;
             self.named.push((name, plan));
         }
-        if let SetExpr::Select(select) = &mut *query.body {
-            self.select(select, query.order_by.as_mut())?;
-        }
+        let names = match &mut *query.body {
+            SetExpr::Select(select) => self.select(select, query.order_by.as_mut())?,
+            _ => Vec::new(),
+        };
         if let Some(fetch) = query.fetch.take() {
             if fetch.percent || fetch.with_ties {
                 return Err(Error::config("FETCH takes neither PERCENT nor WITH TIES"));
@@ -58,7 +60,7 @@ impl Binder<'_> {
             query.limit_clause = syntax::parse_query(&format!("SELECT 1 LIMIT {count} {offset}"))?.limit_clause;
         }
         self.named.truncate(in_sight);
-        Ok(())
+        Ok(names)
     }
 
     fn body(&mut self, body: SetExpr) -> Result<LogicalPlan> {
@@ -135,7 +137,7 @@ impl Binder<'_> {
         .ours()
     }
 
-    fn select(&mut self, select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<()> {
+    fn select(&mut self, select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<Vec<String>> {
         let (plan, mut scope) =
             self.from(std::mem::take(&mut select.from), std::mem::take(&mut select.lateral_views))?;
         let name = self.fresh_name();
@@ -154,23 +156,35 @@ impl Binder<'_> {
                 columns.extend(spellings.find(|name| taken.insert(name.clone())).map(|name| (name, expr)));
             }
         }
-        let aliased = |(name, expr): &(String, Expr)| SelectItem::ExprWithAlias {
+        let aliased = |(index, (name, expr)): (usize, &(String, Expr))| SelectItem::ExprWithAlias {
             expr: expr.clone(),
-            alias: quoted(name, Span::empty()),
+            alias: quoted(&if order_by.is_some() { format!("${index}") } else { name.clone() }, Span::empty()),
         };
-        select.projection = columns.iter().map(aliased).collect();
+        select.projection = columns.iter().enumerate().map(aliased).collect();
         scope.aliases = columns;
         self.expressions(&mut select.distinct, &scope)?;
         self.expressions(&mut select.group_by, &scope)?;
         self.expressions(&mut select.having, &scope)?;
         self.expressions(&mut select.qualify, &scope)?;
         if let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = order_by {
-            for key in keys {
-                match if let Expr::Identifier(name) = &key.expr { scope.alias(&name.value) } else { None } {
-                    Some(index) => key.expr = Expr::value(Value::Number((index + 1).to_string(), false)),
-                    None => self.expressions(&mut key.expr, &scope)?,
-                }
-            }
+            keys.iter_mut().try_for_each(|key| self.sort_key(&mut key.expr, &scope))?;
+        }
+        Ok(scope.aliases.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// A key that is also selected becomes that column's position.
+    fn sort_key(&mut self, key: &mut Expr, scope: &Scope) -> Result<()> {
+        let mut selected = if let Expr::Identifier(name) = key { scope.alias(&name.value) } else { None };
+        if selected.is_none() {
+            self.expressions(key, scope)?;
+            let sorted = self.logical(key, scope).ok();
+            selected = scope
+                .aliases
+                .iter()
+                .position(|(_, column)| sorted.is_some() && self.logical(column, scope).ok() == sorted);
+        }
+        if let Some(index) = selected {
+            *key = Expr::value(Value::Number((index + 1).to_string(), false));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArguments, Ident,
-    Spanned, Subscript, TypedString, UnaryOperator, Value,
+    Spanned, Subscript, TypedString, UnaryOperator, Value, ValueWithSpan,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use frazil_core::{Error, Result};
@@ -51,6 +51,7 @@ fn step(expr: &mut Expr) -> Result<Option<Expr>> {
             }
             call("concat", span, [first].into_iter().chain(rest.into_iter().rev()).collect())
         }
+        Expr::Value(ValueWithSpan { value: Value::UnicodeStringLiteral(text), .. }) => string(text.as_str()),
         Expr::Tuple(members) => call("row", span, std::mem::take(members)),
         Expr::Array(array) => call("array", span, std::mem::take(&mut array.elem)),
         Expr::Floor { expr, field } => rounded("floor", expr, field),

@@ -2,15 +2,17 @@
 
 use std::cmp::Ordering;
 
+use arrow::array::{ArrayRef, Datum};
+use arrow::compute::kernels::numeric;
 use arrow::datatypes::i256;
 use frazil_core::schema::ColumnType as Type;
 use frazil_core::{Error, Result};
 
 use super::Kernel;
 use crate::syntax::types::spelled;
-use crate::values::Value;
 use crate::values::convert::{self, Cast, digits, is_integer, is_number};
 use crate::values::decimal::{self, Exact, MAX_PRECISION, Rounding};
+use crate::values::{Value, recast};
 
 /// The fraction digits that a result keeps even if its whole part may then not fit.
 const MIN_SCALE: i32 = 6;
@@ -19,9 +21,20 @@ const MIN_SCALE: i32 = 6;
 pub fn binary(operator: char, left: &Type, right: &Type) -> Result<Kernel> {
     let returns = result_type(operator, left, right)
         .ok_or_else(|| Error::config(format!("cannot compute {} {operator} {}", spelled(left), spelled(right))))?;
-    let names = ["add", "subtract", "multiply", "divide", "mod"];
-    let name = names["+-*/%".find(operator).unwrap_or_default()];
-    Ok(Kernel::of_values(name, &returns.clone(), move |arguments| {
+    let (name, of_arrays): (_, fn(&dyn Datum, &dyn Datum) -> _) = match operator {
+        '+' => ("add", numeric::add),
+        '-' => ("subtract", numeric::sub),
+        '*' => ("multiply", numeric::mul),
+        '/' => ("divide", numeric::div),
+        _ => ("mod", numeric::rem),
+    };
+    // Arrow's rules for decimals differ.
+    let plain = [left, right].into_iter().all(|side| !matches!(side, Type::Decimal { .. })).then(|| returns.to_arrow());
+    let shortcut = move |sides: &[ArrayRef]| {
+        let side = |index: usize| recast(&sides[index], plain.as_ref()?).ok();
+        of_arrays(&side(0)?, &side(1)?).ok()
+    };
+    let kernel = Kernel::of_values(name, &returns.clone(), move |arguments| {
         let (left, right) = (&arguments[0], &arguments[1]);
         let result = match &returns {
             _ if left.is_null() || right.is_null() => Some(Value::Null),
@@ -42,7 +55,8 @@ pub fn binary(operator: char, left: &Type, right: &Type) -> Result<Kernel> {
             let fault = if by_zero { "divides by zero".to_owned() } else { format!("overflows {}", spelled(&returns)) };
             Error::data(format!("{left} {operator} {right} {fault}"))
         })
-    }))
+    });
+    Ok(kernel.with_shortcut(shortcut))
 }
 
 fn result_type(operator: char, left: &Type, right: &Type) -> Option<Type> {
@@ -172,5 +186,17 @@ pub fn extreme(name: &str, kind: &Type) -> Kernel {
     Kernel::of_values(name, kind, move |values| {
         let best = values.iter().reduce(|best, next| if next.partial_cmp(best) == Some(beats) { next } else { best });
         Ok(best.filter(|_| !values.iter().any(Value::is_null)).cloned().unwrap_or_default())
+    })
+}
+
+/// Compares floats as Java does. In Arrow's order, -0.0 is less than 0.0 and NaN is the greatest number.
+pub fn compare_floats(operator: String) -> Kernel {
+    let holds = ['<', '=', '>'].map(|symbol| operator.contains(symbol));
+    Kernel::of_values(format!("compare[{operator}]"), &Type::Boolean, move |sides| {
+        let truth = match sides[0].double().partial_cmp(&sides[1].double()) {
+            Some(order) => holds[(order as isize + 1) as usize],
+            None => operator == "<>",
+        };
+        Ok((!sides.iter().any(Value::is_null)).then_some(truth).into())
     })
 }

@@ -21,7 +21,8 @@ impl Pattern {
     }
 
     fn compile(pattern: &str) -> Result<Self> {
-        let unknown = |part: String| Error::data(format!("the date pattern '{pattern}' has the unknown part `{part}`"));
+        let unknown =
+            |part: String| Error::config(format!("the date pattern '{pattern}' has the unknown part `{part}`"));
         let strftime =
             if pattern.starts_with('%') { from_athena(pattern) } else { from_java(pattern) }.map_err(unknown)?;
         let items = |text: &str| StrftimeItems::new(text).parse_to_owned().map_err(|_| unknown(pattern.to_owned()));

@@ -188,7 +188,7 @@ fn zone(name: Option<&Value<'_>>) -> Result<Tz> {
     let offset = name.strip_prefix("UTC").or_else(|| name.strip_prefix("GMT")).filter(|offset| !offset.is_empty());
     let spelled =
         offset.map(|offset| offset.parse::<i8>().map_or_else(|_| offset.to_owned(), |hours| format!("{hours:+03}")));
-    spelled.as_deref().unwrap_or(name).parse().map_err(|_| Error::data(format!("there is no time zone '{name}'")))
+    spelled.as_deref().unwrap_or(name).parse().map_err(|_| Error::config(format!("there is no time zone '{name}'")))
 }
 
 fn in_zone(utc: NaiveDateTime, name: Option<&Value<'_>>) -> Result<DateTime<FixedOffset>> {
@@ -232,6 +232,6 @@ fn extract(part: &str, moment: NaiveDateTime) -> Result<i64> {
         "second" => moment.second().into(),
         "millisecond" => (moment.nanosecond() / 1_000_000).into(),
         "microsecond" => (moment.nanosecond() / 1000).into(),
-        _ => return Err(Error::data(format!("a time has no part `{part}`"))),
+        _ => return Err(Error::config(format!("a time has no part `{part}`"))),
     })
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::error::Result as Planned;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use datafusion::sql::sqlparser::tokenizer::Span;
 use frazil_core::Result;
 use frazil_core::schema::ColumnType;
@@ -17,8 +19,10 @@ use crate::values::{self, Value};
 
 type Run = Arc<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
 
-/// Two kernels with one name and result type must do the same: that is how `GROUP BY` finds an expression again.
+/// Two kernels with one family and result type must do the same: that is how `GROUP BY` finds an expression again.
 pub struct Kernel {
+    family: String,
+    /// The family, made unique by [`Self::numbered`].
     name: String,
     returns: DataType,
     run: Run,
@@ -34,7 +38,8 @@ impl Kernel {
         run: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { name: name.into(), returns, run: Arc::new(run), signature, span: Span::empty() }
+        let name = name.into();
+        Self { family: name.clone(), name, returns, run: Arc::new(run), signature, span: Span::empty() }
     }
 
     /// `run` is given the arguments of one row.
@@ -57,10 +62,38 @@ impl Kernel {
         })
     }
 
+    /// Tries a faster way first. If that gives nothing, the kernel runs, and can say what is wrong with which value.
+    pub fn with_shortcut(self, shortcut: impl Fn(&[ArrayRef]) -> Option<ArrayRef> + Send + Sync + 'static) -> Self {
+        let run = self.run;
+        Self {
+            run: Arc::new(move |arguments, rows| shortcut(arguments).map_or_else(|| run(arguments, rows), Ok)),
+            ..self
+        }
+    }
+
     /// Keeps it from being computed once, in advance.
     pub fn volatile(mut self) -> Self {
         self.signature.volatility = Volatility::Volatile;
         self
+    }
+
+    /// DataFusion finds a function by its name, so each call that the binder makes needs a name of its own.
+    pub fn numbered(self, number: usize) -> Self {
+        Self { name: format!("{}#{number}", self.family), ..self }
+    }
+
+    pub fn number_in(name: &str) -> Option<usize> {
+        name.rsplit_once('#')?.1.parse().ok()
+    }
+
+    /// A plan's text without the numbers.
+    pub fn unnumbered(plan: &str) -> String {
+        let mut parts = plan.split('#');
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.fold(first, |text, part| match part.trim_start_matches(|digit: char| digit.is_ascii_digit()) {
+            rest if rest.starts_with('(') => text + rest,
+            _ => text + "#" + part,
+        })
     }
 
     pub fn into_function(mut self, arguments: usize, span: Span) -> ScalarUDF {
@@ -74,6 +107,11 @@ impl Kernel {
 impl ScalarUDFImpl for Kernel {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn schema_name(&self, arguments: &[Expr]) -> Planned<String> {
+        let arguments: Vec<_> = arguments.iter().map(|argument| argument.schema_name().to_string()).collect();
+        Ok(format!("{}({})", self.family, arguments.join(", ")))
     }
 
     fn signature(&self) -> &Signature {
@@ -94,7 +132,7 @@ impl ScalarUDFImpl for Kernel {
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.returns == other.returns
+        self.family == other.family && self.returns == other.returns
     }
 }
 
@@ -102,12 +140,12 @@ impl Eq for Kernel {}
 
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
+        self.family.hash(state);
     }
 }
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.name)
+        out.write_str(&self.family)
     }
 }

@@ -16,8 +16,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use frazil_core::Result;
 use frazil_core::schema::ColumnType;
+use frazil_core::{ErrorKind, Result};
 pub use kernel::Kernel;
 
 use crate::values::Value;
@@ -55,6 +55,21 @@ impl Function {
         let parameter =
             |index| declared.get(index).or(repeated).map(|name| name.trim_end_matches(['?', '*']).parse().ok());
         (0..count).map(parameter).collect::<Option<_>>().filter(|_| count >= required)
+    }
+
+    /// Tries the function on its constant texts, so that a faulty pattern, path, unit or zone fails the query and not
+    /// each of its records.
+    pub fn check(&self, constants: Vec<Option<String>>) -> Result<()> {
+        const SAMPLE: &str = "1999-01-01";
+        let kinds = self.parameters(constants.len()).unwrap_or_default();
+        let samples = constants.into_iter().zip(kinds).map(|(constant, kind)| match kind {
+            Some(ColumnType::String) => constant.as_deref().unwrap_or(SAMPLE).into(),
+            _ => Value::Integer(0),
+        });
+        match self.1(&samples.collect::<Vec<_>>()) {
+            Err(error) if error.kind() == ErrorKind::Config && !error.message().contains(SAMPLE) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn kernel(&self) -> Result<Kernel> {

@@ -138,7 +138,7 @@ fn regex(pattern: &str) -> Result<Rc<Regex>> {
     thread_local!(static REGEXES: Compiled<Regex> = Compiled::new());
     let invalid = |error: regex::Error| {
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        Error::data(format!("the regular expression '{pattern}' is not valid: {cause}"))
+        Error::config(format!("the regular expression '{pattern}' is not valid: {cause}"))
     };
     REGEXES.with(|kept| kept.get(pattern, |pattern| Regex::new(pattern).map_err(invalid)))
 }

@@ -18,6 +18,7 @@ use steps::{Branch, Failure, Limit, Rows};
 
 use crate::errors::Ours;
 use crate::input::record_batch;
+use crate::syntax::limits::with_deep_stack;
 use crate::values::recast;
 
 /// The name of a part of the query that needs more than one row at a time.
@@ -52,9 +53,13 @@ pub fn obstacle(plan: &LogicalPlan) -> Result<Option<&'static str>> {
     visit.ours().map(|_| found)
 }
 
+/// Deeper expressions might not fit the stack of the engine's thread.
+const USUAL_DEPTH: usize = 32;
+
 pub struct RowWise {
     branches: Vec<Branch>,
     pub limits: Vec<Limit>,
+    is_deep: bool,
 }
 
 /// An output row's place in its piece, its source and its kind.
@@ -63,7 +68,8 @@ type Change = (u32, u32, RowKind);
 impl RowWise {
     pub fn compile(plan: &LogicalPlan, session: &SessionState) -> Result<Self> {
         let mut limits = Vec::new();
-        Ok(Self { branches: steps::compile(plan, session, &mut limits)?, limits })
+        let branches = steps::compile(plan, session, &mut limits)?;
+        Ok(Self { is_deep: branches.iter().any(|branch| branch.depth() > USUAL_DEPTH), branches, limits })
     }
 
     /// For each output column, the input column that it copies; none unless each row gives at most one row.
@@ -81,8 +87,12 @@ impl RowWise {
         self.branches.iter().all(|branch| branch.is_done(&self.limits))
     }
 
-    /// A record that fails anywhere gives no row at all, so that it can be sent again whole.
     pub fn apply(&mut self, input: usize, batch: &Batch, output: &Arc<Table>) -> Result<Transformed> {
+        if self.is_deep { with_deep_stack(|| self.run(input, batch, output)) } else { self.run(input, batch, output) }
+    }
+
+    /// A record that fails anywhere gives no row at all, so that it can be sent again whole.
+    fn run(&mut self, input: usize, batch: &Batch, output: &Arc<Table>) -> Result<Transformed> {
         let mut bad = BTreeMap::new();
         let pieces = loop {
             let (known_bad, mut limits) = (bad.len(), self.limits.clone());

@@ -112,6 +112,18 @@ impl Branch {
         self.steps.iter().any(|step| matches!(step, Step::Unnest { .. }))
     }
 
+    /// How deep its deepest expression nests.
+    pub fn depth(&self) -> usize {
+        fn depth<'a>(exprs: impl IntoIterator<Item = &'a Arc<dyn PhysicalExpr>>) -> usize {
+            exprs.into_iter().map(|expr| 1 + depth(expr.children())).max().unwrap_or_default()
+        }
+        depth(self.steps.iter().flat_map(|step| match step {
+            Step::Filter(condition) => std::slice::from_ref(condition),
+            Step::Project(exprs, _) => exprs,
+            _ => &[],
+        }))
+    }
+
     pub fn is_done(&self, limits: &[Limit]) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Limit(index) if limits[*index].fetch == 0))
     }

@@ -15,7 +15,7 @@ pub const DEEP_STACK_BYTES: usize = 256 << 20;
 pub fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, work);
-        thread.map_err(Error::other)?.join().unwrap_or_else(|_| Err(Error::other("planning the query panicked")))
+        thread.map_err(Error::other)?.join().unwrap_or_else(|_| Err(Error::other("the query panicked")))
     })
 }
 

@@ -159,6 +159,12 @@ fn errors_say_what_and_where() {
         ("SELECT CAST(id AS DATE) FROM t", "line 1, column 13: cannot cast INT to DATE"),
         ("SELECT id FROM t GROUP BY TUMBLE(id, 1)", "line 1, column 27: TUMBLE windows are not supported"),
         ("SELECT * FROM TABLE(HOP(TABLE t, DESCRIPTOR(id)))", "line 1, column 21: HOP windows are not supported"),
+        ("SELECT REGEXP(id, '(') FROM t", "line 1, column 8: the regular expression '(' is not valid"),
+        (
+            "SELECT FROM_UNIXTIME(id, 'ddTHH') FROM t",
+            "line 1, column 8: the date pattern 'ddTHH' has the unknown part `T`",
+        ),
+        ("SELECT CONVERT_TZ(id, 'UTC', 'Oslo') FROM t", "line 1, column 8: there is no time zone 'Oslo'"),
         ("SELECT COUNT(*) FROM t", "an aggregate or GROUP BY cannot run on a stream\n  help: to run it in batch mode"),
         ("SELECT a.id FROM t a, t b", "a join cannot"),
         ("SELECT DISTINCT id FROM t", "DISTINCT, or UNION without ALL, cannot"),

@@ -70,7 +70,7 @@ struct Feed {
 }
 
 pub struct Whole {
-    plan: LogicalPlan,
+    plan: Arc<LogicalPlan>,
     feeds: BTreeMap<usize, Feed>,
     room: usize,
     sender: Option<mpsc::Sender<RecordBatch>>,
@@ -97,7 +97,7 @@ impl Whole {
             feed.scans += 1;
         }
         let done = feeds.is_empty();
-        Ok(Self { plan, feeds, room: job.memory_bytes / 8, sender: None, results: None, done })
+        Ok(Self { plan: plan.into(), feeds, room: job.memory_bytes / 8, sender: None, results: None, done })
     }
 
     /// Whether more input would change nothing.
@@ -162,7 +162,7 @@ pub struct Run<'a> {
 }
 
 /// The query runs on the workers, so that the caller can be cancelled at any time.
-fn start(plan: &LogicalPlan, run: Run<'_>) -> Result<mpsc::Receiver<Result<RecordBatch>>> {
+fn start(plan: &Arc<LogicalPlan>, run: Run<'_>) -> Result<mpsc::Receiver<Result<RecordBatch>>> {
     let (plan, session, (sender, receiver)) = (plan.clone(), run.session.clone(), mpsc::channel(2));
     let failures = sender.clone();
     let query = async move {
