@@ -62,7 +62,12 @@ def test_a_batch_job_replaces_rows_in_one_snapshot(frazil, kafka, table):
 def test_a_custom_delete_and_an_upsert_share_a_snapshot(frazil, kafka, table, format_version):
     topic, fields = kafka.topic(), {"id": "bigint", "v": "int"}
     topic.produce({"id": number, "v": 0} for number in [*range(6), 5])
-    frazil.run(frazil.job(topic.source(fields), table.sink("id") | {"iceberg.table.auto-create-props": {"format-version": format_version}}))
+    frazil.run(
+        frazil.job(
+            topic.source(fields),
+            table.sink("id") | {"iceberg.table.auto-create-props": {"format-version": format_version}},
+        )
+    )
     changes = kafka.topic()
     changes.produce([{"id": 0, "v": 1}, {"id": 3, "v": 1}])
 
@@ -77,7 +82,9 @@ def test_save_modes_that_refuse(frazil, kafka, table):
         assert "does not exist" in frazil.fails(frazil.job(topic.source(ID), table.sink() | {"schema_save_mode": mode}))
     assert not table.exists()
     fill(frazil, kafka, table, ids(0, 1))
-    assert "has rows" in frazil.fails(frazil.job(topic.source(ID), table.sink() | {"data_save_mode": "ERROR_WHEN_DATA_EXISTS"}))
+    assert "has rows" in frazil.fails(
+        frazil.job(topic.source(ID), table.sink() | {"data_save_mode": "ERROR_WHEN_DATA_EXISTS"})
+    )
 
 
 def test_a_branch_forks_from_main_and_has_positions_of_its_own(frazil, kafka, table):
@@ -150,7 +157,9 @@ def test_writes_into_a_table_that_spark_made(frazil, kafka, table):
     table.rewrite_metadata(metadata)
     topic = kafka.topic()
     good = {"id": 1, "amount": 19.99, "small": 5, "extra": "x"}
-    topic.produce([good, good | {"id": 3, "amount": 0.125}, good | {"id": 4, "small": 2**40}, good | {"id": 5, "amount": None}])
+    topic.produce(
+        [good, good | {"id": 3, "amount": 0.125}, good | {"id": 4, "small": 2**40}, good | {"id": 5, "amount": None}]
+    )
     source = topic.source({"id": "int", "amount": "double", "small": "bigint", "extra": "string"})
 
     failure = frazil.fails(frazil.job(source, table.sink("id")))
@@ -158,7 +167,10 @@ def test_writes_into_a_table_that_spark_made(frazil, kafka, table):
     log = frazil.run(frazil.job(source | {"format_error_handle_way": "skip"}, table.sink("id"))).stderr
     assert "offset 2, field `small`" in log and "offset 3, field `Amount`" in log
     table.assert_rows(
-        [{"note": "fresh", "Amount": Decimal("19.99"), "small": 5, "id": 1}, {"note": "kept", "Amount": Decimal("2.00"), "small": 2, "id": 2}],
+        [
+            {"note": "fresh", "Amount": Decimal("19.99"), "small": 5, "id": 1},
+            {"note": "kept", "Amount": Decimal("2.00"), "small": 2, "id": 2},
+        ],
         by=["spark", "pyiceberg"],
     )
     exact = frazil.job(source, table.sink("id") | {"case_sensitive": True})
@@ -175,7 +187,10 @@ def test_columns_are_added_widened_and_made_optional(frazil, kafka, table):
     topic = kafka.topic()
     topic.produce([new | {"price": 1234567.89, "new": "2026-06-12"}])
 
-    job = frazil.job(topic.source(fields), table.sink() | EVOLVING | {"iceberg.table.write-props": {"commit.manifest.min-count-to-merge": 2}})
+    job = frazil.job(
+        topic.source(fields),
+        table.sink() | EVOLVING | {"iceberg.table.write-props": {"commit.manifest.min-count-to-merge": 2}},
+    )
     frazil.run(job)
     old = {"id": 1, "x": 1.5, "price": Decimal("1.25"), "gone": "g", "must": "m", "new": None}
     expected = [
@@ -222,7 +237,11 @@ def test_placeholders_give_each_upstream_table_its_own(frazil, kafka, table):
     entries = []
     for number, (name, topic) in enumerate(topics.items()):
         topic.produce(ids(number, 3) * 2)
-        schema = {"table": f"{table.namespace}.{name}", "fields": ID, "primaryKey": {"name": "pk", "columnNames": ["id"]}}
+        schema = {
+            "table": f"{table.namespace}.{name}",
+            "fields": ID,
+            "primaryKey": {"name": "pk", "columnNames": ["id"]},
+        }
         entries.append({"topic": topic.name, "start_mode": "earliest", "schema": schema})
     source = {"plugin_name": "Kafka", "bootstrap.servers": kafka.address, "tables_configs": entries}
     sink = table.sink("${primary_key}") | {"namespace": "${database_name}", "table": "copy_of_${table_name}"}
@@ -233,11 +252,83 @@ def test_placeholders_give_each_upstream_table_its_own(frazil, kafka, table):
 
 def test_keys_move_to_disk_under_a_small_budget(frazil, kafka, table):
     topic, fields, count = kafka.topic(), {"id": "bigint", "v": "int"}, 400_000
-    job = frazil.job(topic.source(fields), table.sink("id"), {"job.memory_mib": 64, "job.retry.times": 0, "checkpoint.timeout": 500})
+    job = frazil.job(
+        topic.source(fields), table.sink("id"), {"job.memory_mib": 64, "job.retry.times": 0, "checkpoint.timeout": 500}
+    )
     topic.produce({"id": number, "v": 0} for number in range(count))
     frazil.run(job)
     topic.produce({"id": number, "v": 1} for number in range(0, count, 1000))
 
     assert "cannot keep the key index" in frazil.start(job, env={"TMPDIR": "/nonexistent"}).wait(1).stderr
     frazil.run(job)
-    assert table.duckdb_sql("SELECT count(*), count(DISTINCT id), sum(v) FROM {table}").fetchall() == [(count, count, 400)]
+    assert table.duckdb_sql("SELECT count(*), count(DISTINCT id), sum(v) FROM {table}").fetchall() == [
+        (count, count, 400)
+    ]
+
+
+def test_many_partitions_get_one_file_each_under_a_small_budget(frazil, kafka, table):
+    topic, count = kafka.topic(), 60_000
+    topic.produce({"id": number, "part": number % 300, "text": f"{number:0300}"} for number in range(count))
+    fields = {"id": "bigint", "part": "int", "text": "string"}
+    frazil.run(
+        frazil.job(
+            topic.source(fields), table.sink("id", "part"), {"job.memory_mib": 64, "checkpoint.interval": 600_000}
+        )
+    )
+
+    assert table.snapshots()[-1]["summary"]["total-data-files"] == "300"
+    right = "SELECT count(DISTINCT id), count(*) FROM {table} WHERE text::BIGINT = id AND part = id % 300"
+    assert table.duckdb_sql(right).fetchall() == [(count, count)]
+
+
+def test_the_last_second_of_a_day_before_1970_stays_in_its_day(frazil, kafka, table):
+    fill(
+        frazil, kafka, table, [{"id": 1, "at": "1969-12-30T23:59:59.5"}], ID | {"at": "timestamp"}, partition="day(at)"
+    )
+    assert [folder.name for folder in (table.path / "data").iterdir()] == ["at_day=1969-12-30"]
+    assert len(frazil.read(table.source() | {"query": "select * from t where at >= '1969-12-30 23:59:59.5'"})) == 1
+
+
+def test_text_that_overflows_a_float_is_a_bad_record(frazil, kafka, table):
+    fill(frazil, kafka, table, [], ID | {"x": "float"})
+    topic = kafka.topic()
+    topic.produce([{"id": 1, "x": "Infinity"}, {"id": 2, "x": "1e39"}])
+    assert "offset 1, field `x`" in frazil.fails(frazil.job(topic.source(ID | {"x": "string"}), table.sink()))
+
+
+def test_updates_that_change_their_key_or_do_not_fit(frazil, kafka, table):
+    fill(frazil, kafka, table, [{"id": 1, "v": 1}, {"id": 5, "v": 5}], ID | {"v": "int"}, upsert="id")
+    topic = kafka.topic()
+    updates = [({"id": 1, "v": 1}, {"id": 2, "v": 2}), ({"id": 5, "v": 5}, {"id": 6, "v": 2**40})]
+    topic.produce({"type": "update", "old": old, "data": new} for old, new in updates)
+    source = topic.source(ID | {"v": "bigint"}) | {"format": "maxwell_json", "format_error_handle_way": "skip"}
+
+    frazil.run(frazil.job(source, table.sink("id") | {"iceberg.table.ordering-column": "v"}))
+    assert table.rows() == [{"id": 2, "v": 2}, {"id": 5, "v": 5}]
+
+
+def test_a_renamed_streaming_job_does_not_drop_data_unasked(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce(ids(0, 3))
+    frazil.run(frazil.job(topic.source(ID), table.sink()))
+    renamed = topic.source(ID) | {"consumer.group": "renamed"}
+
+    assert "--adopt-positions" in frazil.fails(
+        frazil.job(renamed, table.sink() | {"data_save_mode": "DROP_DATA"}, STREAMING)
+    )
+    assert table.column() == [0, 1, 2]
+
+
+def test_a_rollback_is_noticed_when_another_partition_moves(frazil, kafka, table):
+    topic = kafka.topic(partitions=2)
+    job = frazil.start(frazil.job(topic.source(ID), table.sink(), STREAMING | {"job.retry.interval.seconds": 0}))
+    topic.produce(ids(0, 2), partition=0)
+    job.wait_for(lambda: table.count() == 2)
+    table.spark_sql(
+        f"CALL {{catalog}}.system.rollback_to_snapshot('{table.namespace}.{table.name}', {table.snapshots()[0]['snapshot-id']})"
+    )
+    topic.produce(ids(2, 5), partition=1)
+
+    job.wait_for(lambda: table.count() == 5)
+    job.stop()
+    assert table.column() == [0, 1, 2, 3, 4]

@@ -19,7 +19,11 @@ def row(key, version):
 
 
 def properties(**named):
-    return {"iceberg.table.auto-create-props": {name.replace("__", "-").replace("_", "."): value for name, value in named.items()}}
+    return {
+        "iceberg.table.auto-create-props": {
+            name.replace("__", "-").replace("_", "."): value for name, value in named.items()
+        }
+    }
 
 
 def summary(table):
@@ -111,7 +115,9 @@ def test_tags_and_branches_keep_their_snapshots_and_files(frazil, kafka, table):
 
     frazil("maintain", "-c", job)
     for ref, ids in {"first": [1], "side": [1, 2], "main": [1, 2, 3, 4]}.items():
-        assert [found["id"] for found in table.spark_sql(f"SELECT id FROM {{table}} VERSION AS OF '{ref}' ORDER BY id")] == ids
+        assert [
+            found["id"] for found in table.spark_sql(f"SELECT id FROM {{table}} VERSION AS OF '{ref}' ORDER BY id")
+        ] == ids
     assert len(table.snapshots()) == 3 and used_files(table) == files_on_disk(table)
 
 

@@ -4,7 +4,9 @@ import re
 import signal
 
 import pytest
+import yaml
 
+from harness import CHECKOUT
 from harness.runner import STREAMING
 
 FIELDS = {"id": "bigint", "v": "int"}
@@ -40,19 +42,25 @@ def test_members_come_and_go_without_reading_anything_twice(frazil, kafka, table
     second.stop()
 
     assert table.column() == list(range(4000))
-    read = [int(re.search(r"([\d,]+) records read", member.stderr.splitlines()[-1])[1].replace(",", "")) for member in (first, second)]
+    read = [
+        int(re.search(r"([\d,]+) records read", member.stderr.splitlines()[-1])[1].replace(",", ""))
+        for member in (first, second)
+    ]
     assert sum(read) == 4000 and min(read) >= 1500
     assert topic.group_offsets() == dict.fromkeys(range(4), 1000)
 
 
 @pytest.mark.parametrize("format_version", [2, 3])
 def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, table, format_version):
-    topic, keys, model = kafka.topic(partitions=6), 5000, {}
-    sink = table.sink("id", "bucket(id, 2)") | {"iceberg.table.auto-create-props": {"format-version": format_version}}
+    topic, keys, model, sent = kafka.topic(partitions=6), 5000, {}, []
+    sink = table.sink("id", "bucket(id, 2)") | {
+        "iceberg.table.auto-create-props": {"format-version": format_version, "frazil.compaction.min-files": 1000}
+    }
     job = frazil.job(topic.source(FIELDS) | IMPATIENT, sink, SHARED)
 
     def upsert(version):
         changed = [{"id": key, "v": version} for key in range(version % 3, keys, 1 + version % 3)]
+        sent.extend(changed)
         model.update((row["id"], row) for row in changed)
         topic.produce(changed, key="id")
 
@@ -65,7 +73,11 @@ def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, t
     members[1].child.send_signal(signal.SIGSTOP)
     upsert(3)
     await_shares(members[2:], [6])
-    table.spark_sql(f"CALL {{catalog}}.system.rewrite_data_files('{table.namespace}.{table.name}', options => map('rewrite-all', 'true'))")
+    # Spark gives up on files that gain deletes while it rewrites them.
+    members[2].wait_for(lambda: sum(topic.group_offsets().values()) == len(sent))
+    table.spark_sql(
+        f"CALL {{catalog}}.system.rewrite_data_files('{table.namespace}.{table.name}', options => map('rewrite-all', 'true'))"
+    )
     upsert(4)
     members[1].child.send_signal(signal.SIGCONT)
     await_shares(members[1:], [3, 3])
@@ -81,3 +93,9 @@ def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, t
 def test_a_batch_job_cannot_be_shared(frazil, kafka, table):
     job = frazil.job(kafka.topic().source(FIELDS), table.sink(), {"job.scale_out": True})
     assert "needs a streaming job" in frazil.fails(job)
+
+
+def test_the_kubernetes_manifests_job_is_valid(frazil):
+    config_map, _deployment = yaml.safe_load_all((CHECKOUT / "deploy" / "kubernetes.yaml").read_text())
+    job = frazil.write("job.conf", config_map["data"]["job.conf"])
+    assert "table shop.orders" in frazil("check", "-c", job).stdout

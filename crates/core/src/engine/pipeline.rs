@@ -103,7 +103,8 @@ impl<'a> Pipeline<'a> {
         } else if self.job.mode != Mode::Streaming || self.holds_rows || storing().next().is_none() {
             return refusal("needs a streaming job that keeps its positions in a table".to_owned());
         }
-        let mut names: Vec<_> = storing().map(|target| target.info.target.as_str()).collect();
+        let mut names: Vec<_> =
+            storing().map(|target| format!("{} {}", target.info.target, target.info.address)).collect();
         names.sort_unstable();
         let digest = crc32fast::hash(names.join("\n").as_bytes());
         self.sources.iter_mut().try_for_each(|node| {

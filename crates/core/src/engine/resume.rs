@@ -69,13 +69,21 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
             let starts = positions[source].iter().filter(|(_, at)| at.offset != 0);
             track.starts = starts.map(|(split, at)| (split.clone(), at.offset)).collect();
         }
-        if !one_commit && !(unplaced.is_empty() && target.adoptions.is_empty()) {
+        let is_settled = unplaced.is_empty() && target.adoptions.is_empty();
+        if !one_commit && !is_settled {
             commits.push(target.prepare(target.updates(&positions), false)?);
         }
     }
     for router in sinks.iter_mut().filter(|router| router.on_demand) {
         let tracks = if stores { tracks(&router.lineage, sources, transforms, &epochs) } else { BTreeMap::new() };
-        router.admission = Admission { tracks, resumed_at: positions.clone(), one_commit, resumed, housekeeping };
+        router.admission = Admission {
+            tracks,
+            resumed_at: positions.clone(),
+            one_commit,
+            resumed,
+            housekeeping,
+            reset: start_from == StartFrom::Reset,
+        };
         (0..router.targets.len()).try_for_each(|index| router.admit(index))?;
     }
     Ok(Resumed { commits, lines })
@@ -134,7 +142,7 @@ fn placed<'t>(target: &'t Target, source: usize, info: &SourceInfo) -> Option<&'
 fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: StartFrom) -> Result<()> {
     let name = target.info.target.clone();
     let stored = target.sink.stored().map_err(|error| error.context(&name))?;
-    target.ledger = stored.ledger;
+    (target.ledger, target.lost) = (stored.ledger, stored.lost.is_some());
     if start_from == StartFrom::Reset && stored.has_rows {
         log::warn!("{name}: --reset deletes no rows, so rows that are appended will repeat those already there");
     }
@@ -190,7 +198,6 @@ fn adopt(
     let (owner, entry) = match (others.as_slice(), from) {
         ([], _) | (_, StartFrom::Apart) => return Ok(()),
         ([only], _) if renamed || from == StartFrom::Adopt => *only,
-        (_, _) if target.info.replaces_data => return Ok(()),
         (several, _) => {
             let names: Vec<_> = several.iter().map(|(owner, _)| format!("`{}`", owner.identity)).collect();
             let (target, names, ours) = (&target.info.target, names.join(" and "), &track.owner.identity);

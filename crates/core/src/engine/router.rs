@@ -45,6 +45,7 @@ pub struct Admission {
     pub resumed_at: BTreeMap<usize, Positions>,
     pub one_commit: bool,
     pub resumed: bool,
+    pub reset: bool,
     pub housekeeping: bool,
 }
 
@@ -150,15 +151,15 @@ impl<'a> Router<'a> {
         let (target, run) = (&mut self.targets[index], &self.admission);
         if target.info.stores_positions && !run.tracks.is_empty() {
             let stored = target.sink.stored()?;
-            (target.tracks, target.ledger, target.replace) = (run.tracks.clone(), stored.ledger, run.one_commit);
+            (target.tracks, target.ledger, target.lost) = (run.tracks.clone(), stored.ledger, stored.lost.is_some());
+            target.replace = run.one_commit || (run.reset && target.lost);
             let mut held =
                 run.resumed_at.iter().filter_map(|(source, at)| Some((at, target.held(*source)?))).peekable();
             let rolled_back = held.peek().is_some() && stored.rolled_back;
             let differs = |(at, held): (&Positions, &crate::LedgerEntry)| {
                 at.iter().any(|(split, at)| held.positions.get(split).is_some_and(|held| held.log_id != at.log_id))
             };
-            let was_reset = run.tracks.values().any(|track| track.epoch > 0);
-            let cause = (stored.lost.filter(|_| !was_reset))
+            let cause = (stored.lost.filter(|_| !target.replace))
                 .or_else(|| rolled_back.then(|| "it was rolled back".to_owned()))
                 .or_else(|| held.any(differs).then(|| "its positions belong to a topic that was recreated".to_owned()));
             if let Some(cause) = cause {

@@ -41,6 +41,8 @@ pub struct Target {
     pub adoptions: Vec<LedgerUpdate>,
     /// Whether the next commit replaces the stored positions, whatever they are.
     pub replace: bool,
+    /// Whether it once held positions that can no longer be known.
+    pub lost: bool,
     pub opened: bool,
     pub housekeeping: bool,
     /// Rows taken since the last checkpoint.
@@ -67,6 +69,7 @@ impl Target {
             ledger: Ledger::default(),
             adoptions: Vec::new(),
             replace: false,
+            lost: false,
             opened: false,
             housekeeping: true,
             rows: 0,
@@ -79,7 +82,7 @@ impl Target {
         if std::mem::replace(&mut self.opened, true) {
             return Ok(());
         }
-        let has_positions = self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some());
+        let has_positions = self.lost || self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some());
         let first_start = one_commit || if self.tracks.is_empty() { !resumed } else { !has_positions };
         self.sink.open(first_start).map_err(|error| error.context(&self.info.target))
     }

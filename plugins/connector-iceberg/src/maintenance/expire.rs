@@ -13,13 +13,16 @@ use super::{Effort, Report, Round};
 use crate::catalog::{Change, Table};
 use crate::errors::OrInvalid;
 use crate::table::properties::Properties;
-use crate::table::{ancestors, manifests, now_ms};
+use crate::table::{ancestors, manifests, now_ms, positions};
 use crate::workers;
 
 pub const MAX_AGE: &str = "history.expire.max-snapshot-age-ms";
 pub const MIN_COUNT: &str = "history.expire.min-snapshots-to-keep";
 pub const MAX_COUNT: &str = "frazil.expire.max-snapshots";
 const DEFAULT_MAX_AGE_MS: i64 = 5 * 24 * 3600 * 1000;
+/// How much of the metadata file positions may fill, in a table that has a cap on its snapshots.
+const POSITION_BYTES: usize = 4 << 20;
+const FEWEST_UNDER_CAP: usize = 100;
 /// A routine round waits until one snapshot in this many can go, since finding their files has a fixed cost.
 const BATCH_FRACTION: usize = 20;
 
@@ -73,6 +76,11 @@ fn choose(metadata: &TableMetadata, refs: &Refs, properties: &Properties, now_ms
     let (max_age, min_count) = (properties.or(MAX_AGE, DEFAULT_MAX_AGE_MS)?, properties.or(MIN_COUNT, 1_usize)?);
     let (max_count, max_ref_age) =
         (properties.or(MAX_COUNT, usize::MAX)?, properties.or("history.expire.max-ref-age-ms", i64::MAX)?);
+    // Each snapshot holds a position for every partition of the source.
+    let positions =
+        metadata.current_snapshot().and_then(|head| head.summary().additional_properties.get(positions::SUMMARY_KEY));
+    let affordable = (POSITION_BYTES / positions.map_or(1, String::len).max(1)).max(FEWEST_UNDER_CAP);
+    let max_count = if max_count == usize::MAX { max_count } else { max_count.min(affordable) };
     let age = |snapshot: &SnapshotRef| now_ms.saturating_sub(snapshot.timestamp_ms());
     let (mut kept, mut on_a_branch, mut aged_refs) = (HashSet::new(), HashSet::new(), Vec::new());
     for (name, reference) in refs {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Once};
 
-use frazil_core::{Checkpoint, Commit, Error, ErrorKind, Ledger, Result};
+use frazil_core::{Checkpoint, Commit, Error, ErrorKind, Ledger, LedgerUpdate, Result};
 use iceberg::spec::FormatVersion;
 use roaring::RoaringTreemap;
 
@@ -66,9 +66,7 @@ impl Commit for Pending {
         }
         *lock(&destination.last_seen) = table;
         drop(manifests);
-        if self.checkpoint.housekeeping {
-            lock(&self.upkeep).after_commit(self.checkpoint.end_of_input);
-        }
+        lock(&self.upkeep).after_commit(&self.checkpoint);
         Ok(())
     }
 }
@@ -123,10 +121,19 @@ impl Pending {
     fn ledger_after(&self, table: &Table) -> Result<Ledger> {
         let stored = positions::lookup(&table.metadata, &self.destination.config.branch)?;
         let updates = &self.checkpoint.updates;
+        let adopts = updates.iter().any(|update| !update.released.is_empty());
+        let is_behind = |update: &LedgerUpdate| {
+            let held = stored.ledger.get(&update.owner).cloned().unwrap_or_default();
+            update.expected.as_ref().is_some_and(|expected| expected.positions != held.positions)
+        };
         match stored.lost {
             // Starting again finds the same, and tells the user what to do.
             Some(cause) if updates.iter().any(|update| update.expected.is_some()) => {
                 Err(Error::new(ErrorKind::Fenced, cause))
+            }
+            // The splits that move may be untouched by a rollback that took rows of the others.
+            _ if stored.rolled_back && !adopts && updates.iter().any(is_behind) => {
+                Err(Error::new(ErrorKind::Fenced, "it was rolled back"))
             }
             _ => stored.ledger.advanced(updates),
         }

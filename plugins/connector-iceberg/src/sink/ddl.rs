@@ -89,13 +89,16 @@ fn describe_table(arguments: Value) -> Result<Value> {
         let unknown = || Error::config(format!("the column `{}` has a type that SQL lacks", field.name));
         let mut column = Column::new(&field.name, kind.ok_or_else(unknown)?);
         (column.nullable, column.comment) = (!field.required, field.doc.clone());
-        declared.primary_key.extend(schema.identifier_field_ids().find(|id| *id == field.id).map(|_| field.name.clone()));
+        declared
+            .primary_key
+            .extend(schema.identifier_field_ids().find(|id| *id == field.id).map(|_| field.name.clone()));
         declared.columns.push(column);
     }
     let fields = metadata.default_partition_spec().fields().iter();
     let partitions: Vec<_> =
         fields.filter_map(|field| partition_key(field, schema.name_by_field_id(field.source_id)?.to_owned())).collect();
-    let properties: BTreeMap<_, _> = metadata.properties().iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX)).collect();
+    let properties: BTreeMap<_, _> =
+        metadata.properties().iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX)).collect();
     Ok(json!([declared, partitions, properties]))
 }
 

@@ -74,11 +74,7 @@ impl Intake {
     }
 
     /// The batch, or what is wrong with some of its rows.
-    pub fn accept(&self, mut batch: Batch) -> Result<Result<Accepted, (Batch, Vec<Misfit>)>> {
-        if self.keyed.as_ref().is_some_and(|(keys, _)| keys.ordering.is_some()) && !batch.is_insert_only() {
-            // The old value would delete the row before the new one has been weighed against it.
-            batch = batch.filter(&batch.kinds().map(|kind| Some(kind != RowKind::UpdateBefore)).collect())?;
-        }
+    pub fn accept(&self, batch: Batch) -> Result<Result<Accepted, (Batch, Vec<Misfit>)>> {
         let mut misfits = Vec::new();
         let misfit = |row, path: &str, reason: &str| Misfit {
             row,
@@ -104,6 +100,9 @@ impl Intake {
                 Err(found) => misfits.extend(found.into_iter().map(|misfit| Misfit { null_in: None, ..misfit })),
                 Ok(columns) => {
                     (hashes, ranks) = (keys.hashes(&columns)?, keys.ranks(&columns)?);
+                    if let Some(weighed) = ranks.as_ref().and_then(|_| without_old_values(&batch, &hashes)) {
+                        return self.accept(batch.filter(&weighed)?);
+                    }
                     if let Some(ranks) = ranks.as_ref().filter(|ranks| ranks.null_count() > 0) {
                         let unranked =
                             batch.kinds().enumerate().filter(|(row, kind)| ranks.is_null(*row) && !kind.retracts());
@@ -132,6 +131,21 @@ impl Intake {
     }
 }
 
+/// Which rows to keep, if an update's old value would delete its row before the new one is weighed against it.
+fn without_old_values(batch: &Batch, hashes: &[[u64; 2]]) -> Option<BooleanArray> {
+    if batch.is_insert_only() {
+        return None;
+    }
+    let kinds: Vec<_> = batch.kinds().collect();
+    let keeps_key = |row: usize| starts_update(&kinds, row) && hashes[row] == hashes[row + 1];
+    Some((0..kinds.len()).map(|row| Some(!keeps_key(row))).collect::<BooleanArray>())
+        .filter(|keep| keep.false_count() > 0)
+}
+
+fn starts_update(kinds: &[RowKind], row: usize) -> bool {
+    kinds[row..].starts_with(&[RowKind::UpdateBefore, RowKind::UpdateAfter])
+}
+
 /// The required columns in which nulls have come.
 pub fn null_columns(misfits: &[Misfit]) -> HashSet<i32> {
     misfits.iter().filter_map(|misfit| misfit.null_in).collect()
@@ -140,7 +154,11 @@ pub fn null_columns(misfits: &[Misfit]) -> HashSet<i32> {
 /// The batch without the rows that have misfits, which join `rejected`.
 pub fn reject(batch: &Batch, misfits: Vec<Misfit>, rejected: &mut Vec<Rejected>) -> Result<Batch> {
     let first_by_row: BTreeMap<_, _> = misfits.into_iter().rev().map(|misfit| (misfit.row, misfit)).collect();
-    let keep: BooleanArray = (0..batch.len()).map(|row| Some(!first_by_row.contains_key(&row))).collect();
+    // The old value of a rejected update goes too, or it would delete the row.
+    let kinds: Vec<_> = batch.kinds().collect();
+    let goes =
+        |row| first_by_row.contains_key(&row) || (starts_update(&kinds, row) && first_by_row.contains_key(&(row + 1)));
+    let keep: BooleanArray = (0..batch.len()).map(|row| Some(!goes(row))).collect();
     let record = |misfit: Misfit| {
         batch.reject(misfit.row, Some(misfit.path.as_str()).filter(|path| !path.is_empty()), misfit.reason)
     };

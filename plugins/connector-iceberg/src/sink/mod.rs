@@ -17,11 +17,11 @@ mod writer;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+pub use ddl::with_ddl_commands;
 use frazil_core::{
     Batch, Checkpoint, Commit, Error, ErrorKind, Options, Result, Sink, SinkContext, SinkInfo, Stored, Written,
 };
 use iceberg::spec::{MAIN_BRANCH, TableMetadata};
-pub use ddl::with_ddl_commands;
 pub use options::spec;
 
 use self::audit::Auditor;
@@ -177,9 +177,10 @@ impl Sink for IcebergSink {
     fn open(&mut self, first_start: bool) -> Result<()> {
         let (config, catalog) = (self.config.clone(), self.catalog.clone());
         let mut existing = self.read.take().map_or_else(|| self.existing(), |table| Ok(Some(table)))?;
-        if let Some(table) =
-            existing.take_if(|_| first_start && config.schema_save_mode == SchemaSaveMode::RecreateSchema)
-        {
+        // Other jobs may keep their positions in the same anchor.
+        let recreates =
+            first_start && config.schema_save_mode == SchemaSaveMode::RecreateSchema && !self.context.anchor;
+        if let Some(table) = existing.take_if(|_| recreates) {
             // A mistake in the job must not cost the table.
             self.check_fit(&self.new_table()?.metadata(String::new())?)?;
             log::info!("dropping the table {}, as `schema_save_mode` is RECREATE_SCHEMA", table.id);

@@ -4,12 +4,15 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use frazil_core::{Cancel, ErrorKind};
+use frazil_core::{Cancel, Checkpoint, ErrorKind};
+use iceberg::spec::Operation;
 
 use super::destination::Destination;
 use crate::maintenance::{Effort, Report};
+use crate::table::{ancestors, head};
 
 const EVERY_COMMITS: u32 = 10;
+const NEGLECTED_SNAPSHOTS: usize = 200;
 /// A table that gets few commits is still looked at this often.
 const EVERY: Duration = Duration::from_secs(600);
 /// How long a job that ends waits for a round to notice, and to remove what it had written.
@@ -35,8 +38,12 @@ impl Upkeep {
         Self { destination, cancel, commits: 0, last_round: None, running: None }
     }
 
-    pub fn after_commit(&mut self, end_of_input: bool) {
+    pub fn after_commit(&mut self, checkpoint: &Checkpoint) {
+        let end_of_input = checkpoint.end_of_input;
         self.commits += 1;
+        if !checkpoint.housekeeping && (self.commits < EVERY_COMMITS || !self.is_neglected()) {
+            return;
+        }
         let due =
             end_of_input || self.commits >= EVERY_COMMITS || self.last_round.is_none_or(|last| last.elapsed() >= EVERY);
         if !due
@@ -56,6 +63,13 @@ impl Upkeep {
             drop((destination, in_progress));
         });
         self.running = spawned.ok().map(|_| ended);
+    }
+
+    /// The member that should maintain the table may have no rows for it, and so never look at it.
+    fn is_neglected(&self) -> bool {
+        let metadata = self.destination.last_seen().metadata;
+        let recent = ancestors(&metadata, head(&metadata, &self.destination.config.branch));
+        recent.take_while(|snapshot| snapshot.summary().operation != Operation::Replace).count() >= NEGLECTED_SNAPSHOTS
     }
 
     fn is_idle(&self, patience: Duration) -> bool {

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast};
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use frazil_core::schema::ColumnType;
 use frazil_core::{Error, Result};
@@ -200,6 +200,21 @@ impl Fitter {
                     DataType::Timestamp(TimeUnit::Microsecond, None)
                 };
                 Some(distinct(&cast(values, &finer)?, &cast(&converted, &finer)?)?)
+            }
+            // It also reads a number that is too large as infinity.
+            (DataType::Utf8, DataType::Float32 | DataType::Float64) => {
+                let numbers = cast(&converted, &DataType::Float64)?;
+                let pairs = values.as_string::<i32>().iter().zip(numbers.as_primitive::<Float64Type>());
+                let overflowed = |text: &str, number: f64| {
+                    number.is_infinite() && text.contains(|letter: char| letter.is_ascii_digit())
+                };
+                Some(
+                    pairs
+                        .map(|(text, number)| {
+                            Some(text.zip(number).is_some_and(|(text, number)| overflowed(text, number)))
+                        })
+                        .collect(),
+                )
             }
             (DataType::Utf8, _) | (_, DataType::Utf8) => None,
             _ => convert(&converted, from).transpose()?.map(|back| distinct(values, &back)).transpose()?,

@@ -1,6 +1,7 @@
 //! Writes rows into one file per partition, in bounded memory.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,6 +9,7 @@ use arrow::compute::{concat_batches, take_record_batch};
 use frazil_core::Result;
 use iceberg::spec::{DataContentType, PartitionSpecRef, Struct};
 
+use super::parking::Parking;
 use super::partition::{self, Group, Partitioner};
 use super::{Layout, OpenFile};
 use crate::table::manifests::Entry;
@@ -19,8 +21,13 @@ const FIRST_ENCODE_BYTES: usize = 1 << 20;
 const ENCODE_BYTES: usize = 128 << 10;
 /// Tiny batches are mostly overhead, so they are joined.
 const MOST_WAITING_BATCHES: usize = 16;
-/// Each costs a descriptor or an upload's buffer.
-const MOST_OPEN_FILES: usize = 256;
+/// Each costs a descriptor or an upload's buffer, and for each column a compressor and a page.
+const MOST_OPEN_FILES: usize = 64;
+const OPEN_COLUMN_BYTES: usize = 512 << 10;
+/// When no more files can be opened, one that has had no rows for this many batches is ended.
+const IDLE_WRITES: u64 = 256;
+/// About how much smaller rows are in a file than in Arrow.
+const COMPRESSION: u64 = 4;
 const MOST_ROWS_PER_FILE: u32 = 1 << 31;
 
 /// Where a row was put: the number of its file among those of this writer, and its position there.
@@ -35,6 +42,7 @@ pub struct Fanout {
     partitioner: Partitioner,
     target_file_bytes: u64,
     slots: HashMap<Vec<u8>, Slot>,
+    parking: Parking,
     finished: Vec<(u32, Entry)>,
     next_file: u32,
     writes: u64,
@@ -47,6 +55,8 @@ struct Slot {
     partition: Struct,
     folder: String,
     rows: u32,
+    /// Rows from before those that wait. A slot with an open file has none.
+    parked: Vec<Range<u64>>,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
     file: Option<OpenFile>,
@@ -60,6 +70,7 @@ impl Fanout {
             target_file_bytes: layout.properties.or("write.target-file-size-bytes", 512 << 20)?,
             layout,
             slots: HashMap::new(),
+            parking: Parking::default(),
             finished: Vec::new(),
             next_file: 0,
             writes: 0,
@@ -108,18 +119,24 @@ impl Fanout {
             }
             slot.push(group.rows.map_or_else(|| Ok(rows.clone()), |indices| take_record_batch(rows, &indices))?)?;
         }
-        let threshold = |slot: &Slot| if slot.file.is_some() { ENCODE_BYTES } else { FIRST_ENCODE_BYTES };
-        let ready = self.slots.values_mut().filter(|slot| slot.waiting_bytes >= threshold(slot)).collect();
-        workers::map(ready, |slot| slot.encode(&self.layout).map(drop))?;
+        let affordable = memory_bytes / (OPEN_COLUMN_BYTES * self.layout.columns.field_id_to_name_map().len().max(1));
+        let open = self.slots.values().filter(|slot| slot.file.is_some()).count();
+        let mut room = affordable.clamp(1, MOST_OPEN_FILES).saturating_sub(open);
+        let mut ready = Vec::new();
+        for slot in self.slots.values_mut() {
+            let opens = slot.file.is_none() && room > 0 && slot.waiting_bytes >= FIRST_ENCODE_BYTES;
+            room -= usize::from(opens);
+            ready.extend((opens || (slot.file.is_some() && slot.waiting_bytes >= ENCODE_BYTES)).then_some(slot));
+        }
+        workers::map(ready, |slot| slot.encode(&self.layout, &self.parking).map(drop))?;
         self.keep_under(memory_bytes)?;
 
-        let mut open: Vec<_> = self.slots.values().filter(|slot| slot.file.is_some()).map(Slot::age).collect();
-        open.sort_unstable();
-        let idle_until = open.len().checked_sub(MOST_OPEN_FILES + 1).map(|index| open[index]);
-        let target = self.target_file_bytes;
-        let is_full = |slot: &Slot, file: &OpenFile| slot.rows >= MOST_ROWS_PER_FILE || file.encoder.is_full(target);
+        let (target, now) = (self.target_file_bytes, self.writes);
         self.finish_where(|slot| {
-            slot.file.as_ref().is_some_and(|file| is_full(slot, file) || Some(slot.age()) <= idle_until)
+            let parked: u64 = slot.parked.iter().map(|place| place.end - place.start).sum();
+            let is_done =
+                |file: &OpenFile| file.encoder.is_full(target) || (room == 0 && now - slot.last_write > IDLE_WRITES);
+            slot.rows >= MOST_ROWS_PER_FILE || parked / COMPRESSION >= target || slot.file.as_ref().is_some_and(is_done)
         })
     }
 
@@ -145,6 +162,7 @@ impl Fanout {
                     partition,
                     folder,
                     rows: 0,
+                    parked: Vec::new(),
                     waiting: Vec::new(),
                     waiting_bytes: 0,
                     file: None,
@@ -156,7 +174,7 @@ impl Fanout {
         Ok(slot)
     }
 
-    /// Ends the largest row groups. Their files stay open, so memory pressure makes no more files.
+    /// Ends the largest row groups and parks the most rows. Neither ends a file, so memory pressure makes no more.
     fn keep_under(&mut self, memory_bytes: usize) -> Result<()> {
         let mut held: usize = self.slots.values().map(Slot::memory_bytes).sum();
         if held <= memory_bytes {
@@ -169,14 +187,19 @@ impl Fanout {
             held -= slot.memory_bytes();
             over
         });
-        workers::map(largest.collect(), |slot| slot.encode(&self.layout)?.encoder.release_memory()).map(drop)
+        let (open, unopened): (Vec<_>, Vec<_>) = largest.partition(|slot| slot.file.is_some());
+        for slot in unopened {
+            let rows = slot.take_waiting(&self.layout)?;
+            slot.parked.push(self.parking.park(&rows)?);
+        }
+        workers::map(open, |slot| slot.encode(&self.layout, &self.parking)?.encoder.release_memory()).map(drop)
     }
 
     fn finish_where(&mut self, is_done: impl Fn(&Slot) -> bool) -> Result<()> {
         let done = self.slots.extract_if(|_, slot| is_done(slot)).map(|(_, slot)| slot).collect();
         self.finished.extend(
             workers::map(done, |mut slot| {
-                slot.encode(&self.layout)?;
+                slot.encode(&self.layout, &self.parking)?;
                 let finish = |file: OpenFile| file.finish(DataContentType::Data, slot.spec_id, slot.partition, None);
                 slot.file.map(|file| Ok((slot.number, finish(file)?))).transpose()
             })?
@@ -202,9 +225,29 @@ impl Slot {
         Ok(())
     }
 
-    fn encode(&mut self, layout: &Arc<Layout>) -> Result<&mut OpenFile> {
-        let rows = concat_batches(&layout.arrow, &std::mem::take(&mut self.waiting))?;
+    fn take_waiting(&mut self, layout: &Layout) -> Result<RecordBatch> {
         self.waiting_bytes = 0;
+        Ok(concat_batches(&layout.arrow, &std::mem::take(&mut self.waiting))?)
+    }
+
+    /// Writes the parked rows and the waiting ones, opening the file if need be.
+    fn encode(&mut self, layout: &Arc<Layout>, parking: &Parking) -> Result<&mut OpenFile> {
+        let newest = std::mem::take(&mut self.waiting);
+        let mut fetched_bytes = 0;
+        for place in std::mem::take(&mut self.parked) {
+            fetched_bytes += place.end - place.start;
+            self.waiting.extend(parking.fetch(place)?);
+            if fetched_bytes >= FIRST_ENCODE_BYTES as u64 {
+                fetched_bytes = 0;
+                self.encode_waiting(layout)?;
+            }
+        }
+        self.waiting.extend(newest);
+        self.encode_waiting(layout)
+    }
+
+    fn encode_waiting(&mut self, layout: &Arc<Layout>) -> Result<&mut OpenFile> {
+        let rows = self.take_waiting(layout)?;
         let file = self.file.take().map_or_else(|| layout.start(&self.folder, "", &rows), Ok)?;
         let file = self.file.insert(file);
         if rows.num_rows() > 0 {
@@ -215,9 +258,5 @@ impl Slot {
 
     fn memory_bytes(&self) -> usize {
         self.waiting_bytes + self.file.as_ref().map_or(0, |file| file.encoder.memory_bytes())
-    }
-
-    fn age(&self) -> (u64, u32) {
-        (self.last_write, self.number)
     }
 }

@@ -5,6 +5,7 @@ pub mod deletes;
 mod fanout;
 mod leaves;
 mod metrics;
+mod parking;
 mod parquet;
 pub mod partition;
 

@@ -151,9 +151,7 @@ impl super::Encoder for Encoder {
     }
 
     fn memory_bytes(&self) -> usize {
-        // Each column also has a compressor, which Parquet does not count.
-        const COMPRESSOR_BYTES: usize = 256 << 10;
-        self.columns.iter().map(|column| column.memory_size() + COMPRESSOR_BYTES).sum()
+        self.columns.iter().map(ArrowColumnWriter::memory_size).sum()
     }
 
     fn release_memory(&mut self) -> Result<()> {

@@ -1,10 +1,11 @@
 //! Partition specs as users write them, and the partition of each row.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::Fields;
+use arrow::datatypes::{DataType, Date32Type, Fields, Int64Type, TimeUnit};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use chrono::DateTime;
@@ -108,7 +109,10 @@ impl Partitioner {
             let source = column_with_id(rows.schema_ref().fields(), rows.columns(), field.source_id)?;
             let source = source
                 .ok_or_else(|| Error::data(format!("the column of the partition field `{}` is gone", field.name)))?;
-            values.push(function.transform(source).or_invalid()?);
+            values.push(match (field.transform, source.data_type()) {
+                (Transform::Day, DataType::Timestamp(unit, _)) => days(&source, *unit)?,
+                _ => function.transform(source).or_invalid()?,
+            });
         }
         let converter =
             RowConverter::new(values.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
@@ -142,6 +146,13 @@ impl Partitioner {
         };
         group.values.iter().zip(self.kinds.fields()).map(literal).collect()
     }
+}
+
+/// The crate's transform puts the last second of a day before 1970 into the next.
+fn days(times: &ArrayRef, unit: TimeUnit) -> Result<ArrayRef> {
+    let per_day: i64 = 86_400 * if unit == TimeUnit::Nanosecond { 1_000_000_000 } else { 1_000_000 };
+    let ticks = arrow::compute::cast(times, &DataType::Int64)?;
+    Ok(Arc::new(ticks.as_primitive::<Int64Type>().unary::<_, Date32Type>(|ticks| ticks.div_euclid(per_day) as i32)))
 }
 
 fn column_with_id(fields: &Fields, columns: &[ArrayRef], id: i32) -> Result<Option<ArrayRef>> {

@@ -93,7 +93,7 @@ const COMMON: [&str; 12] = [
 ];
 
 const HANDLER: &str = "sasl.login.callback.handler.class";
-const NO_GROUP: &str = "partitions are assigned without joining a group";
+const NO_GROUP: &str = "Frazil assigns the partitions itself";
 
 #[derive(Default)]
 pub struct Translated {
@@ -166,8 +166,9 @@ fn why_unused(name: &str, value: &str) -> Option<&'static str> {
         "auto.commit.interval.ms" => Some("group offsets follow each commit of the job"),
         "group.id" => Some("the option `consumer.group` names the group"),
         "bootstrap.servers" | "metadata.broker.list" => Some("the option `bootstrap.servers` names the brokers"),
-        "group.instance.id" | "group.protocol" | "heartbeat.interval.ms" | "max.poll.interval.ms" => Some(NO_GROUP),
-        "partition.assignment.strategy" | "session.timeout.ms" => Some(NO_GROUP),
+        "group.instance.id" | "group.protocol" | "max.poll.interval.ms" | "partition.assignment.strategy" => {
+            Some(NO_GROUP)
+        }
         "schema.registry.url" | "basic.auth.credentials.source" | "basic.auth.user.info" => {
             Some("the schema registry has options of its own")
         }

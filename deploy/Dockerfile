@@ -1,0 +1,20 @@
+# The runner and the plugins in plugin_config. From the checkout:
+#
+#   docker build -f deploy/Dockerfile -t frazil .
+#   docker run -v "$PWD/job.conf:/etc/frazil/job.conf:ro" frazil
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN FRAZIL_PLUGIN_DIR=/opt/frazil/connectors sh bin/install-plugin.sh \
+    && install -D target/release/frazil /opt/frazil/bin/frazil
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /opt/frazil /opt/frazil
+USER 65532:65532
+ENV PATH=/opt/frazil/bin:$PATH FRAZIL_STATE_DIR=/tmp/frazil
+ENTRYPOINT ["frazil"]
+CMD ["run", "-c", "/etc/frazil/job.conf"]
