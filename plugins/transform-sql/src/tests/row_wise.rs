@@ -127,7 +127,8 @@ fn a_target_takes_no_changed_value() {
         json!({"name": "k", "type": "int", "nullable": false}),
         json!({"name": "v", "type": "float", "nullable": true}),
     ];
-    let options = json!({"query": "SELECT * FROM t", "tables": ["t"], "output_schema": {"columns": columns, "primary_key": ["k"]}});
+    let target = json!({"columns": columns, "primary_key": ["k"]});
+    let options = json!({"query": "SELECT * FROM t", "tables": ["t"], "output_schema": target});
     let input = sales("a, b", "(1.0, 0.1), (1.5, 0.5), (NULL, 1), (2, 16777217)");
     let output = run_with(Streaming, options, &[&input]).unwrap();
     assert_eq!(
