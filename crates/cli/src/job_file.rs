@@ -12,7 +12,7 @@ use frazil_jobs::Variables;
 
 #[derive(Args)]
 pub struct JobFile {
-    /// The job file: SeaTunnel's HOCON or JSON
+    /// The job file: SeaTunnel's HOCON or JSON, or Flink SQL
     #[arg(short, long, value_name = "FILE")]
     config: PathBuf,
 
@@ -26,16 +26,22 @@ pub struct JobFile {
 }
 
 impl JobFile {
-    pub fn load(&self) -> Result<Job> {
-        let mut variables = Variables::default();
-        if let Err(error) = self.variables.iter().try_for_each(|argument| variables.add(argument)) {
-            // As a value parser of clap's this would repeat the argument, which may be a secret.
-            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{error}\n")).exit();
-        }
-        let mut job = frazil_jobs::load(&self.config, &variables)?;
+    pub fn load(&self, registry: &Registry) -> Result<Job> {
+        let variables = variables(&self.variables);
+        let mut job = frazil_jobs::load_with(&self.config, &variables, registry)?;
         job.name = self.name.clone().unwrap_or(job.name);
         Ok(job)
     }
+}
+
+/// Exits if an argument is not `NAME=VALUE`.
+pub fn variables(arguments: &[String]) -> Variables {
+    let mut variables = Variables::default();
+    if let Err(error) = arguments.iter().try_for_each(|argument| variables.add(argument)) {
+        // As a value parser of clap's this would repeat the argument, which may be a secret.
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{error}\n")).exit();
+    }
+    variables
 }
 
 #[derive(Args)]
@@ -49,7 +55,7 @@ pub struct CheckArguments {
 }
 
 pub fn check(arguments: &CheckArguments, registry: &Registry) -> Result<()> {
-    let lines = engine::check(&arguments.file.load()?, registry, arguments.connect)?;
+    let lines = engine::check(&arguments.file.load(registry)?, registry, arguments.connect)?;
     let reach = if arguments.connect { ", and its systems answer" } else { "; --connect also tries its systems" };
     let steps: String = lines.iter().map(|line| format!("  {line}\n")).collect();
     crate::print(&scrub(&format!("{} is valid{reach}\n{steps}", arguments.file.config.display())))

@@ -1,18 +1,20 @@
 //! Job files to [`Job`]s.
 //!
-//! The crate knows no connector. It gives each step its options as written, with their lines; the engine checks them
-//! against the connector's declaration and fills in the table placeholders.
+//! A SeaTunnel job's steps keep their options as written, with their lines, and [`flink`] translates Flink's. The engine
+//! checks them against the connector's declaration and fills in the table placeholders.
 
 #![warn(missing_docs)]
 
+pub mod flink;
 mod hocon;
 mod seatunnel;
 mod variables;
 
 use std::path::Path;
 
+use frazil_core::Result;
+use frazil_core::engine::Registry;
 use frazil_core::job::Job;
-use frazil_core::{Error, Result};
 pub use seatunnel::{env_options, step_options};
 pub use variables::Variables;
 
@@ -30,11 +32,19 @@ pub fn load(path: &Path, variables: &Variables) -> Result<Job> {
     parse(&hocon::read(path)?, path, variables, Access::Local)
 }
 
+/// Reads a job file that, if it is SQL, may name tables which only their catalog knows.
+pub fn load_with(path: &Path, variables: &Variables, registry: &Registry) -> Result<Job> {
+    if !flink::is_script(path) {
+        return load(path, variables);
+    }
+    flink::job(&flink::read_statements(path, variables)?, &path.display().to_string(), Some(registry))
+}
+
 /// Reads a job from text. `path` names it in messages, gives its language, and is where its includes are looked for.
 pub fn parse(text: &str, path: &Path, variables: &Variables, access: Access) -> Result<Job> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) {
-        let unsupported = Error::config("SQL jobs are not supported").context(path.display());
-        return Err(unsupported.hint("write the job as a .conf or .json file"));
+    if flink::is_script(path) {
+        let file = path.display().to_string();
+        return flink::job(&flink::statements(text, Some(&file), Some(variables))?, &file, None);
     }
     seatunnel::job(hocon::parse(text, path, variables, access)?, &path.display().to_string())
 }

@@ -1,5 +1,6 @@
 //! FakeSource, which makes up rows or emits those that the job lists.
 
+mod columns;
 mod fixed;
 mod options;
 mod random;

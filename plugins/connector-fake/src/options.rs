@@ -7,6 +7,11 @@ pub const TABLES: &str = "tables_configs";
 pub const SCHEMA: &str = "schema";
 pub const ROWS: &str = "rows";
 pub const AUTO_INCREMENT: &str = "auto.increment.enabled";
+pub const COLUMNS: &str = "columns";
+pub const RATE: &str = "rows_per_second";
+pub const SEQUENCE: &str = "sequence.start";
+pub const MAX_PAST: &str = "timestamp.max-past";
+pub const NULL_RATE: &str = "null.rate";
 
 const LARGEST_SIZE: i64 = 1 << 20;
 const INTEGER_TYPES: [(&str, i64); 4] =
@@ -25,7 +30,14 @@ pub fn of_table() -> Vec<OptionSpec> {
         OptionSpec::choice("kind", &RowKind::ALL.map(RowKind::name), "What the row does.").default("INSERT"),
         OptionSpec::new("fields", OptionKind::Json, "Its values: a list in column order, or an object.").required(),
     ];
-    let size = |name, description| OptionSpec::integer(name, 0..=LARGEST_SIZE, description).default(5);
+    let mut column = vec![
+        OptionSpec::text("name", "The column.").required(),
+        OptionSpec::integer(SEQUENCE, i64::MIN..=i64::MAX, "Count up from this number."),
+        OptionSpec::integer(MAX_PAST, 0..=1 << 46, "A timestamp is now, less up to so many milliseconds."),
+        OptionSpec::new(NULL_RATE, OptionKind::Number, "The share of values that are null.").default(0),
+    ];
+    column.extend(of_values());
+    let columns = "Rules for single columns, which inherit none. A decimal goes by `double.min` and `double.max`.";
     let mut options = vec![
         OptionSpec::new(SCHEMA, OptionKind::Schema, "The columns."),
         OptionSpec::new(ROWS, OptionKind::Blocks { options: row }, "The rows to emit in place of random ones."),
@@ -36,6 +48,16 @@ pub fn of_table() -> Vec<OptionSpec> {
         OptionSpec::integer("seed", i64::MIN..=i64::MAX, "Makes every run give the same random values."),
         OptionSpec::boolean(AUTO_INCREMENT, false, "Whether the primary key's integer columns count up."),
         OptionSpec::integer("auto.increment.start", i64::MIN..=i64::MAX, "The first value of that count.").default(1),
+        OptionSpec::integer(RATE, 1..=i64::MAX, "The most random rows in a second, in place of the `split` options."),
+        OptionSpec::new(COLUMNS, OptionKind::Blocks { options: column }, columns),
+    ];
+    options.extend(of_values());
+    options
+}
+
+fn of_values() -> Vec<OptionSpec> {
+    let size = |name, description| OptionSpec::integer(name, 0..=LARGEST_SIZE, description).default(5);
+    let mut options = vec![
         size("map.size", "The most entries in a map."),
         size("array.size", "The elements in an array."),
         size("bytes.length", "The length of a `bytes` value."),

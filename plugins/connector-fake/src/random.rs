@@ -22,7 +22,7 @@ const MICROS_PER_SECOND: i64 = 1_000_000;
 const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 /// Makes so many values of one type.
-type Make = Box<dyn Fn(&mut Rng, usize) -> Result<ArrayRef> + Send>;
+pub type Make = Box<dyn Fn(&mut Rng, usize) -> Result<ArrayRef> + Send>;
 /// Makes one value.
 type Pick<T> = Box<dyn Fn(&mut Rng) -> T + Send>;
 
@@ -210,7 +210,16 @@ fn maps(entry: FieldRef, options: &Options) -> Result<Generator> {
 }
 
 fn rows(fields: Fields, options: &Options) -> Result<Generator> {
-    let members = fields.iter().map(|field| Generator::new(field.data_type(), options)).collect::<Result<Vec<_>>>()?;
+    row_of(fields, options, &[])
+}
+
+/// Rows whose fields go by their own entry, if they have one.
+pub fn row_of(fields: Fields, options: &Options, entries: &[(String, Options)]) -> Result<Generator> {
+    let member = |field: &FieldRef| match entries.iter().find(|(name, _)| name == field.name()) {
+        Some((name, entry)) => crate::columns::generator(field.data_type(), entry).map_err(|error| error.context(name)),
+        None => Generator::new(field.data_type(), options),
+    };
+    let members = fields.iter().map(member).collect::<Result<Vec<_>>>()?;
     Ok(Generator {
         bytes: members.iter().fold(0, |sum: usize, member| sum.saturating_add(member.bytes.max(4))),
         make: Box::new(move |random, count| {

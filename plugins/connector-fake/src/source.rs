@@ -11,9 +11,9 @@ use fastrand::Rng;
 use frazil_core::schema::DeclaredSchema;
 use frazil_core::{Batch, Cancel, Chunk, Context, Error, Flow, Mode, Options, Result, Source, SourceInfo, Table};
 
-use crate::fixed;
-use crate::options::{self, AUTO_INCREMENT, ROWS, SCHEMA, TABLES};
-use crate::random::Generator;
+use crate::options::{self, AUTO_INCREMENT, RATE, ROWS, SCHEMA, TABLES};
+use crate::random::{self, Generator};
+use crate::{columns, fixed};
 
 const DEFAULT_TABLE: &str = "fake";
 const BATCH_ROWS: usize = 8192;
@@ -90,7 +90,10 @@ impl Feed {
             },
             None => (Rows::Random(RandomRows::new(options, table)?), options.get("row.num")?),
         };
-        let (burst, pause) = (left.div_ceil(bursts), Duration::from_millis(options.get("split.read-interval")?));
+        let (burst, pause) = match options.optional::<u64>(RATE)?.filter(|_| matches!(rows, Rows::Random(_))) {
+            Some(rate) => (rate.div_ceil(10), Duration::from_secs_f64(rate.div_ceil(10) as f64 / rate as f64)),
+            None => (left.div_ceil(bursts), Duration::from_millis(options.get("split.read-interval")?)),
+        };
         Ok((left > 0).then_some(Self { rows, left, burst, left_in_burst: burst, pause }))
     }
 
@@ -112,7 +115,8 @@ impl Feed {
 
 impl RandomRows {
     fn new(options: &Options, table: &Table) -> Result<Self> {
-        let generator = Generator::new(&DataType::Struct(table.schema.fields().clone()), options)?;
+        let fields = table.schema.fields();
+        let generator = random::row_of(fields.clone(), options, &columns::entries(options, fields)?)?;
         if generator.bytes > BATCH_BYTES {
             let large = Error::config(format!("a row would be larger than {} MiB", BATCH_BYTES >> 20));
             return Err(large.hint("lower `array.size`, `map.size`, `string.length` or `bytes.length`"));

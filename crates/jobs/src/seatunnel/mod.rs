@@ -9,6 +9,7 @@ mod tests;
 mod wiring;
 
 pub use env::env_options;
+pub(crate) use env::flink_milliseconds;
 use frazil_core::job::{Job, Step};
 use frazil_core::{Error, OptionSpec, Options, Result, Role, log, suggest};
 use shade::Shade;

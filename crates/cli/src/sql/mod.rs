@@ -1,0 +1,95 @@
+//! `frazil sql`.
+
+mod completion;
+mod editor;
+mod grid;
+mod jobs;
+mod output;
+mod query;
+mod shell;
+mod standing;
+
+use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
+
+use clap::Args;
+use frazil_core::engine::Registry;
+use frazil_core::{Error, Result};
+use frazil_jobs::flink::{self, Session};
+use log::LevelFilter;
+use output::Format;
+use shell::Shell;
+
+/// More than a script may hold, so that the parser refuses it.
+const MOST_PIPED_BYTES: u64 = 8 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Run this script first; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    init: Vec<PathBuf>,
+
+    /// Run this script, then exit
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Run these statements, after any script, then exit; may be repeated
+    #[arg(short, long, value_name = "STATEMENT", allow_hyphen_values = true)]
+    execute: Vec<String>,
+
+    /// Define the tables of this job file
+    #[arg(short, long, value_name = "JOB")]
+    config: Option<PathBuf>,
+
+    /// Fill ${NAME} in the job file and the scripts; may be repeated
+    #[arg(long = "variable", value_name = "NAME=VALUE")]
+    variables: Vec<String>,
+
+    /// How rows are printed
+    #[arg(short, long, value_enum, default_value = "table", ignore_case = true)]
+    output: Format,
+
+    /// Where typed statements are saved [default: `sql-history` in the state folder]
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+}
+
+pub fn command(arguments: &Arguments, registry: Registry) -> Result<()> {
+    // Where each job starts is noise between results.
+    if log::max_level() == LevelFilter::Info {
+        log::set_max_level(LevelFilter::Warn);
+    }
+    // A job's thread is left behind if a connector will not stop, so the registry must outlive this call.
+    let registry: &'static Registry = Box::leak(Box::new(registry));
+    let (variables, mut session) = (crate::job_file::variables(&arguments.variables), Session::new(registry));
+    match &arguments.config {
+        Some(path) if flink::is_script(path) => {
+            session.add_tables_of_script(&flink::read_statements(path, &variables)?)?
+        }
+        Some(path) => session.add_tables_of(&frazil_jobs::load(path, &variables)?)?,
+        None => {}
+    }
+
+    // Every syntax error is found before anything runs.
+    let mut statements = Vec::new();
+    for path in arguments.init.iter().chain(&arguments.file) {
+        statements.extend(flink::read_statements(path, &variables)?);
+    }
+    let has_work = arguments.file.is_some() || !arguments.execute.is_empty();
+    let piped = (!has_work && !io::stdin().is_terminal()).then(standard_input).transpose()?;
+    for text in arguments.execute.iter().chain(&piped) {
+        statements.extend(flink::statements(text, None, Some(&variables))?);
+    }
+
+    let mut shell = Shell::new(session, registry, arguments.output)?;
+    let ended = shell.run_all(&statements).and_then(|()| match has_work || piped.is_some() {
+        true => shell.wait_for_jobs(),
+        false => editor::converse(&mut shell, arguments.history.clone()),
+    });
+    ended.and(shell.close())
+}
+
+fn standard_input() -> Result<String> {
+    io::read_to_string(io::stdin().take(MOST_PIPED_BYTES))
+        .map_err(|error| Error::config(error).context("cannot read standard input"))
+}

@@ -1,0 +1,174 @@
+//! Carrying out statements.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use frazil_core::engine::{Outcome, Registry};
+use frazil_core::job::Job;
+use frazil_core::{Batch, Error, ErrorKind, Mode, Result};
+use frazil_jobs::flink::{Action, Session, Statement};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::jobs::Jobs;
+use super::output::{self, Format, Output};
+use super::query;
+use crate::{screen, units};
+
+const HELP: &str = "\
+CREATE [TEMPORARY] TABLE name (columns) [PARTITIONED BY (...)] WITH ('connector' = ...) [LIKE other | AS query]
+CREATE VIEW | DATABASE | CATALOG ...      DROP TABLE | VIEW | DATABASE | CATALOG [IF EXISTS] name
+USE [CATALOG] name                        DESCRIBE name
+SELECT ...                                EXPLAIN query or insert
+INSERT INTO name VALUES | SELECT ...      EXECUTE STATEMENT SET BEGIN inserts END
+SHOW TABLES | VIEWS | DATABASES | CATALOGS | CURRENT CATALOG | CURRENT DATABASE | CREATE TABLE name
+SHOW JOBS                                 STOP JOB 'id'
+SET ['key' = 'value']                     RESET ['key']
+HELP, CLEAR, QUIT
+
+A statement ends with a semicolon. Tab completes, Ctrl-C ends a query, and Ctrl-D leaves.";
+/// How often a wait looks for a signal.
+pub const TICK: Duration = Duration::from_millis(10);
+
+pub struct Shell {
+    pub session: Session<'static>,
+    pub jobs: Jobs,
+    pub signals: Arc<Signals>,
+    /// Whether someone is typing, who is told of each success.
+    pub interactive: bool,
+    /// The terminal's height, if rows may be redrawn on it.
+    pub height: Option<usize>,
+    pub has_quit: bool,
+    format: Format,
+}
+
+/// What the process was told.
+#[derive(Default)]
+pub struct Signals {
+    /// End the statement that is running.
+    pub interrupted: AtomicBool,
+    /// End the shell too.
+    pub terminated: AtomicBool,
+    /// Set while the main thread waits on a job, and so looks at the others.
+    pub heeded: AtomicBool,
+}
+
+impl Signals {
+    pub fn is_raised(&self) -> bool {
+        self.interrupted.load(Ordering::SeqCst) || self.terminated.load(Ordering::SeqCst)
+    }
+}
+
+impl Shell {
+    pub fn new(session: Session<'static>, registry: &'static Registry, format: Format) -> Result<Self> {
+        let (jobs, signals) = (Jobs::new(registry), Arc::<Signals>::default());
+        let mut arriving = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])
+            .map_err(|error| Error::other(error).context("cannot watch for signals"))?;
+        let (shared, all_jobs) = (signals.clone(), jobs.clone());
+        std::thread::spawn(move || {
+            for signal in arriving.forever() {
+                if signal == SIGINT {
+                    shared.interrupted.store(true, Ordering::SeqCst);
+                    continue;
+                }
+                shared.terminated.store(true, Ordering::SeqCst);
+                let grace = if shared.heeded.load(Ordering::SeqCst) { Duration::from_secs(1) } else { Duration::ZERO };
+                let stopped = all_jobs.stop_all().inspect_err(|error| screen::error(error));
+                // The main thread may be at the prompt, or blocked on its output.
+                std::thread::sleep(grace);
+                signal_hook::low_level::exit(stopped.is_err().into());
+            }
+        });
+        Ok(Self { session, jobs, signals, interactive: false, height: None, has_quit: false, format })
+    }
+
+    /// Runs statements up to the first that fails or is interrupted.
+    pub fn run_all(&mut self, statements: &[Statement]) -> Result<()> {
+        for statement in statements {
+            if self.has_quit || self.signals.is_raised() {
+                break;
+            }
+            let action = self.session.execute(statement)?;
+            self.signals.heeded.store(true, Ordering::SeqCst);
+            let outcome = self.act(action);
+            self.signals.heeded.store(false, Ordering::SeqCst);
+            match outcome {
+                // The reader of the output has seen enough, as `head` does.
+                Err(error) if error.kind() == ErrorKind::Cancelled => self.has_quit = true,
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the jobs that a script left running have ended, one has failed, or a signal came.
+    pub fn wait_for_jobs(&self) -> Result<()> {
+        while !self.has_quit && !self.signals.is_raised() && self.jobs.any_running() && !self.jobs.any_failed() {
+            std::thread::sleep(TICK * 10);
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.jobs.stop_all()?;
+        if !self.interactive && self.jobs.any_failed() { Err(Error::other("a job failed")) } else { Ok(()) }
+    }
+
+    fn act(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Done => self.tell("Execute statement succeeded."),
+            Action::Listing(rows) => self.list(&rows)?,
+            Action::Query(query) => query::show(self, *query, self.format)?,
+            Action::Explain(steps, plan) => {
+                let plan = plan.map(|query| query::collect(self, *query)).transpose()?.unwrap_or_default();
+                self.list(&output::lines("plan", [steps].iter().chain(&plan))?)?;
+            }
+            Action::Insert(job) => self.insert(*job)?,
+            Action::ShowJobs => self.list(&self.jobs.listing()?)?,
+            Action::StopJob(id) => {
+                self.jobs.find(&id)?.stop()?;
+                self.tell("The job is stopped.");
+            }
+            Action::Help => screen::say(HELP),
+            Action::Clear if screen::is_terminal() => output::print("\x1b[H\x1b[2J")?,
+            Action::Clear => {}
+            Action::Quit => self.has_quit = true,
+        }
+        Ok(())
+    }
+
+    fn list(&self, rows: &Batch) -> Result<()> {
+        Output::list(self.format, rows)
+    }
+
+    fn insert(&self, job: Job) -> Result<()> {
+        let waits = job.mode == Mode::Batch || self.session.settings().waits_for_inserts;
+        let is_streaming = job.mode == Mode::Streaming;
+        let running = self.jobs.submit(job);
+        // Even a job that is left running must first start, so that its set-up errors are this statement's.
+        while running.outcome().is_none() && (waits || running.counts().started.is_none()) {
+            if self.signals.is_raised() {
+                running.stop()?;
+            }
+            std::thread::sleep(TICK);
+        }
+        if !waits && running.detach() {
+            screen::say(format_args!("[INFO] The job is running.\nJob ID: {}", running.id()));
+            return Ok(());
+        }
+        let rows = units::counted(running.counts().committed, "row");
+        match running.outcome().transpose()? {
+            Some(Outcome::Stopped) if !is_streaming => {
+                return Err(Error::other(format!("stopped early, with {rows} written")));
+            }
+            _ => self.tell(&format!("{rows} written.")),
+        }
+        Ok(())
+    }
+
+    fn tell(&self, message: &str) {
+        if self.interactive {
+            screen::say(format_args!("[INFO] {message}"));
+        }
+    }
+}

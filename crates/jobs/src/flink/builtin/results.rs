@@ -1,0 +1,111 @@
+//! Handing a query's rows to whoever runs it in this process.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use frazil_core::engine::{self, Registry};
+use frazil_core::job::{Job, Step};
+use frazil_core::{
+    Batch, Checkpoint, Commit, Error, ErrorKind, Options, Result, Sink, SinkContext, SinkInfo, Table, Written,
+};
+
+const QUEUED_EVENTS: usize = 2;
+
+static NEXT_CHANNEL: AtomicU32 = AtomicU32::new(0);
+static CHANNELS: Mutex<BTreeMap<u32, SyncSender<Event>>> = Mutex::new(BTreeMap::new());
+
+/// What a query tells its reader, in this order.
+pub enum Event {
+    /// Its sources are reached, and these are its columns.
+    Planned(Table),
+    /// Its sources have found their starting positions.
+    Started,
+    /// Some of its rows.
+    Rows(Batch),
+}
+
+/// The reading end of a query. Once it is dropped, the query ends as cancelled at its next rows.
+pub struct Results {
+    /// The query waits while this is full.
+    pub events: Receiver<Event>,
+    channel: u32,
+}
+
+fn channels() -> MutexGuard<'static, BTreeMap<u32, SyncSender<Event>>> {
+    CHANNELS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Results {
+    /// Gives a job a sink that passes on the rows of `stream`.
+    pub(crate) fn attach(job: &mut Job, stream: &str) -> Self {
+        let (channel, (sender, events)) = (NEXT_CHANNEL.fetch_add(1, Ordering::Relaxed), sync_channel(QUEUED_EVENTS));
+        channels().insert(channel, sender);
+        let mut sink = Step::default();
+        (sink.connector, sink.inputs) = (super::RESULTS.to_owned(), vec![stream.to_owned()]);
+        sink.options.insert("channel".to_owned(), channel.into());
+        job.sinks.push(sink);
+        Self { events, channel }
+    }
+
+    /// The columns of a stream of a job that has no sink yet. Reaches its sources, and reads no row.
+    pub(crate) fn probe(mut job: Job, stream: &str, registry: &Registry) -> Result<Table> {
+        let results = Self::attach(&mut job, stream);
+        engine::check(&job, registry, true)?;
+        match results.events.try_recv() {
+            Ok(Event::Planned(table)) => Ok(table),
+            _ => Err(Error::config("the columns are not known until rows come").hint("declare the table's columns")),
+        }
+    }
+}
+
+impl Drop for Results {
+    fn drop(&mut self) {
+        channels().remove(&self.channel);
+    }
+}
+
+pub struct ResultSink {
+    sender: SyncSender<Event>,
+    table: Option<Table>,
+}
+
+fn reader_left() -> Error {
+    Error::new(ErrorKind::Cancelled, "the query was ended")
+}
+
+impl ResultSink {
+    pub fn new(options: &Options, context: &SinkContext) -> Result<Self> {
+        let sender = channels().get(&options.get("channel")?).cloned().ok_or_else(reader_left)?;
+        Ok(Self { sender, table: context.tables.iter().find(|table| !table.schema.fields().is_empty()).cloned() })
+    }
+
+    fn send(&self, event: Event) -> Result<()> {
+        self.sender.send(event).map_err(|_| reader_left())
+    }
+}
+
+impl Sink for ResultSink {
+    fn describe(&self) -> SinkInfo {
+        let mut info = SinkInfo::new("the result");
+        info.transient = true;
+        info
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.table.take().map_or(Ok(()), |table| self.send(Event::Planned(table)))
+    }
+
+    fn open(&mut self, _first_start: bool) -> Result<()> {
+        self.send(Event::Started)
+    }
+
+    fn write(&mut self, batch: Batch) -> Result<Written> {
+        self.send(Event::Rows(batch)).map(|()| Written::default())
+    }
+
+    fn prepare(&mut self, _checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(|| Ok(())))
+    }
+}

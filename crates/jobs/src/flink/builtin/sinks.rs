@@ -1,0 +1,62 @@
+//! `print` and `blackhole`.
+
+use std::io::{self, Write};
+
+use frazil_core::arrow::array::ArrayRef;
+use frazil_core::{Batch, Checkpoint, Commit, Error, ErrorKind, Options, Result, Sink, SinkContext, SinkInfo, Written};
+
+use super::text_cell;
+
+pub struct Printer {
+    /// What goes before each row; `None` if nothing is printed.
+    prefix: Option<String>,
+    to_standard_error: bool,
+}
+
+impl Printer {
+    pub fn new(options: &Options, _: &SinkContext) -> Result<Self> {
+        let prefix = options.optional::<String>("print-identifier")?.map(|name| name + "> ").unwrap_or_default();
+        Ok(Self { prefix: Some(prefix), to_standard_error: options.get("standard-error")? })
+    }
+
+    pub fn silent() -> Self {
+        Self { prefix: None, to_standard_error: false }
+    }
+}
+
+impl Sink for Printer {
+    fn describe(&self) -> SinkInfo {
+        let mut info = SinkInfo::new(if self.prefix.is_some() { "the console" } else { "nowhere" });
+        info.transient = true;
+        info
+    }
+
+    fn write(&mut self, batch: Batch) -> Result<Written> {
+        let Some(prefix) = &self.prefix else { return Ok(Written::default()) };
+        let mut text = String::new();
+        for (row, kind) in batch.kinds().enumerate() {
+            let cell = |column: &ArrayRef| Ok(text_cell(column, row)?.unwrap_or_else(|| "null".to_owned()));
+            let cells = batch.rows().columns().iter().map(cell).collect::<Result<Vec<_>>>()?;
+            text += &format!("{prefix}{}[{}]\n", kind.symbol(), inert(&cells.join(", ")));
+        }
+        let mut out: Box<dyn Write> =
+            if self.to_standard_error { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        out.write_all(text.as_bytes()).map(|()| Written::default()).map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Error::new(ErrorKind::Cancelled, "the output was closed"),
+            _ => Error::other(error).context("cannot print"),
+        })
+    }
+
+    fn prepare(&mut self, _checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(|| Ok(())))
+    }
+}
+
+/// Escapes control characters, so that data can neither start a line nor command the terminal.
+pub fn inert(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    text.chars().for_each(|letter| {
+        if letter.is_control() { escaped.extend(letter.escape_debug()) } else { escaped.push(letter) }
+    });
+    escaped
+}

@@ -1,0 +1,285 @@
+//! The catalogs of a session, and finding names in them.
+
+use std::fmt;
+
+use frazil_core::engine::Registry;
+use frazil_core::job::Step;
+use frazil_core::schema::DeclaredSchema;
+use frazil_core::{ConnectorSpec, Error, Result, Role, suggest};
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, Value};
+
+use super::connectors::{self, CONNECTOR, FLINK_CONNECTORS, iceberg};
+use super::plan::Reference;
+use super::properties::{position_of, with_suggestion};
+use super::syntax::{Fragment, Name, Place, quote_name};
+use super::{Properties, TableDefinition};
+
+pub const DEFAULT_CATALOG: &str = "default_catalog";
+pub const DEFAULT_DATABASE: &str = "default_database";
+const METADATA_TABLES: [&str; 2] = ["snapshots", "files"];
+/// The hints that choose a snapshot, which may have other columns than the table has now.
+const TIME_TRAVEL: [&str; 3] = ["snapshot-id", "as-of-timestamp", "tag"];
+
+/// A database of a catalog.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub catalog: String,
+    pub database: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub scope: Scope,
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub enum Object {
+    Table(Box<TableDefinition>),
+    View(View),
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub query: Fragment,
+    pub columns: Vec<String>,
+    /// Where the names in its query are looked for.
+    pub scope: Scope,
+}
+
+pub struct Catalog {
+    pub default_database: String,
+    /// How to reach it, if it is Iceberg's. The others live only in the session.
+    pub iceberg: Option<Properties>,
+}
+
+pub struct Catalogs<'r> {
+    pub registry: Option<&'r Registry>,
+    pub current: Scope,
+    pub catalogs: IndexMap<String, Catalog>,
+    /// The databases and objects that the session holds, also those within an Iceberg catalog.
+    pub databases: IndexSet<Scope>,
+    pub objects: IndexMap<Path, Object>,
+}
+
+impl Path {
+    pub fn quoted(&self) -> String {
+        [&self.scope.catalog, &self.scope.database, &self.name].map(|part| quote_name(part)).join(".")
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{}", self.catalog, self.database)
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{}", self.scope, self.name)
+    }
+}
+
+fn matching(wanted: &str, names: &[impl AsRef<str>]) -> Option<String> {
+    position_of(wanted, names.iter().map(AsRef::as_ref)).map(|index| names[index].as_ref().to_owned())
+}
+
+impl<'r> Catalogs<'r> {
+    pub fn new(registry: Option<&'r Registry>) -> Self {
+        let current = Scope { catalog: DEFAULT_CATALOG.to_owned(), database: DEFAULT_DATABASE.to_owned() };
+        let catalog = Catalog { default_database: DEFAULT_DATABASE.to_owned(), iceberg: None };
+        let (catalogs, databases) = ([(DEFAULT_CATALOG.to_owned(), catalog)].into(), [current.clone()].into());
+        Self { registry, current, catalogs, databases, objects: IndexMap::new() }
+    }
+
+    pub fn registry(&self) -> Result<&Registry> {
+        self.registry.ok_or_else(|| {
+            Error::config("the columns must be looked up, which cannot be done here")
+                .hint("declare the table with CREATE TABLE IF NOT EXISTS")
+        })
+    }
+
+    pub fn iceberg(&self, catalog: &str) -> Option<&Properties> {
+        self.catalogs.get(catalog)?.iceberg.as_ref()
+    }
+
+    pub fn catalog_named(&self, wanted: &str, at: &Place) -> Result<String> {
+        let names: Vec<_> = self.catalogs.keys().map(String::as_str).collect();
+        matching(wanted, &names)
+            .ok_or_else(|| with_suggestion(at.error(format!("there is no catalog `{wanted}`")), wanted, names))
+    }
+
+    /// The database that `database` or `catalog.database` means. It need not exist. Further parts are a namespace's levels.
+    pub fn scope(&self, parts: &[String], within: &Scope, at: &Place) -> Result<Scope> {
+        let (catalog, levels) = match parts {
+            [] => return Ok(within.clone()),
+            [_] => (within.catalog.clone(), parts),
+            [catalog, levels @ ..] => (self.catalog_named(catalog, at)?, levels),
+        };
+        let database = levels.join(".");
+        Ok(Scope { database: matching(&database, &self.own_databases(&catalog)).unwrap_or(database), catalog })
+    }
+
+    /// Where a new object of this name goes.
+    pub fn path(&self, name: &Name, within: &Scope) -> Result<Path> {
+        let scope = self.scope(&name.parts[..name.parts.len() - 1], within, &name.at)?;
+        Ok(Path { scope, name: name.last().to_owned() })
+    }
+
+    pub fn own_databases(&self, catalog: &str) -> Vec<String> {
+        self.databases.iter().filter(|scope| scope.catalog == catalog).map(|scope| scope.database.clone()).collect()
+    }
+
+    /// The databases of a catalog, in no order.
+    pub fn databases(&self, catalog: &str) -> Result<Vec<String>> {
+        let mut names = self.own_databases(catalog);
+        if let Some(iceberg) = self.iceberg(catalog) {
+            let mut options = iceberg::namespace_options(iceberg, "");
+            options.insert("namespace".to_owned(), iceberg.get("base-namespace").unwrap_or_default().into());
+            names.extend(self.ask::<Vec<String>>("list-namespaces", options)?);
+        }
+        Ok(names)
+    }
+
+    pub fn own_names(&self, scope: &Scope) -> Vec<String> {
+        self.objects.keys().filter(|path| path.scope == *scope).map(|path| path.name.clone()).collect()
+    }
+
+    /// The tables and views of a database, in no order.
+    pub fn names(&self, scope: &Scope) -> Result<Vec<String>> {
+        let mut names = self.own_names(scope);
+        if let Some(catalog) = self.iceberg(&scope.catalog) {
+            names.extend(self.ask::<Vec<String>>("list-tables", iceberg::namespace_options(catalog, &scope.database))?);
+        }
+        Ok(names)
+    }
+
+    /// Runs a command of the Iceberg connector.
+    pub fn ask<T: serde::de::DeserializeOwned>(&self, command: &str, options: Map<String, Value>) -> Result<T> {
+        serde_json::from_value(self.registry()?.command(iceberg::PLUGIN, command, options.into())?)
+            .map_err(Error::other)
+    }
+
+    /// What the catalog holds of an Iceberg table, if the table exists.
+    pub fn stored_table(&self, table: &TableDefinition) -> Result<Option<TableDefinition>> {
+        type Described = (DeclaredSchema, Vec<String>, IndexMap<String, String>);
+        let (catalog, database, name) = iceberg::address(table);
+        let mut options = iceberg::namespace_options(catalog, database);
+        options.insert("table".to_owned(), name.into());
+        Ok(self.ask::<Option<Described>>("describe-table", options)?.map(|(schema, partitioned_by, properties)| {
+            let mut stored = TableDefinition { partitioned_by, properties: Properties::default(), ..table.clone() };
+            properties.iter().for_each(|(key, value)| stored.properties.insert(key, value));
+            stored.with_schema(schema)
+        }))
+    }
+
+    /// An object of exactly this path.
+    pub fn get(&self, path: &Path, at: &Place) -> Result<Option<Object>> {
+        if let Some(object) = self.objects.get(path) {
+            return Ok(Some(object.clone()));
+        }
+        let Some(catalog) = self.iceberg(&path.scope.catalog) else { return Ok(None) };
+        let mut table = TableDefinition::new(&path.name);
+        (table.catalog, table.database, table.at) =
+            (Some(catalog.clone()), path.scope.database.clone(), Some(at.clone()));
+        let stored = self.stored_table(&table).map_err(|error| error.context(at))?;
+        Ok(stored.map(|table| Object::Table(Box::new(table))))
+    }
+
+    /// An object whose name matches exactly, or else ignoring case.
+    pub fn try_find(&self, name: &Name, within: &Scope) -> Result<Option<(Path, Object)>> {
+        let mut path = self.path(name, within)?;
+        path.name = matching(&path.name, &self.own_names(&path.scope)).unwrap_or(path.name);
+        if let Some(object) = self.get(&path, &name.at)? {
+            return Ok(Some((path, object)));
+        }
+        let databases = self.databases(&path.scope.catalog).unwrap_or_default();
+        path.scope.database = matching(&path.scope.database, &databases).unwrap_or(path.scope.database);
+        let Some(alike) = matching(&path.name, &self.names(&path.scope).unwrap_or_default()) else { return Ok(None) };
+        path.name = alike;
+        Ok(self.get(&path, &name.at)?.map(|object| (path, object)))
+    }
+
+    pub fn find(&self, name: &Name, within: &Scope) -> Result<(Path, Object)> {
+        self.try_find(name, within)?.map_or_else(|| Err(self.not_found(name, within)?), Ok)
+    }
+
+    fn not_found(&self, name: &Name, within: &Scope) -> Result<Error> {
+        let scope = self.path(name, within)?.scope;
+        let error = name.at.error(format!("there is no table or view `{}` in {scope}", name.last()));
+        let names = self.names(&scope).unwrap_or_default();
+        Ok(with_suggestion(error.hint("SHOW TABLES lists them"), name.last(), names.iter().map(String::as_str)))
+    }
+
+    /// What a `FROM` clause means, with its hints applied.
+    pub fn referred_to(&self, reference: &Reference, within: &Scope) -> Result<Object> {
+        let Reference { name, hints, .. } = reference;
+        let mut table = match (&reference.location, name.last().rsplit_once('$')) {
+            (Some(location), _) => self.located(location, name),
+            (_, Some((base, kind))) if METADATA_TABLES.contains(&kind.to_lowercase().as_str()) => {
+                self.metadata_table(name, base, kind, within)?
+            }
+            _ => match self.find(name, within)?.1 {
+                Object::Table(table) => *table,
+                view if hints.iter().next().is_none() => return Ok(view),
+                _ => {
+                    return Err(name
+                        .at
+                        .error(format!("`{name}` is a view, which takes no options and has no history")));
+                }
+            },
+        };
+        table.add_hints(hints)?;
+        if table.catalog.is_some() && TIME_TRAVEL.iter().any(|hint| hints.get(hint).is_some()) {
+            table.columns.clear();
+        }
+        Ok(Object::Table(Box::new(table)))
+    }
+
+    /// A table's folder is read with the storage settings of the catalog that it lies in, or else of the current one.
+    fn located(&self, location: &str, name: &Name) -> TableDefinition {
+        let bucket = |path: &str| path.split('/').nth(2).map(str::to_owned);
+        let mut known = self.catalogs.values().filter_map(|catalog| catalog.iceberg.as_ref());
+        let owner = known.find(|catalog| catalog.get("warehouse").is_some_and(|it| bucket(it) == bucket(location)));
+        let mut catalog = owner.or(self.iceberg(&self.current.catalog)).cloned().unwrap_or_default();
+        catalog.insert(iceberg::SCAN_LOCATION, location);
+        TableDefinition { catalog: Some(catalog), at: Some(name.at.clone()), ..TableDefinition::new(name.last()) }
+    }
+
+    fn metadata_table(&self, name: &Name, base: &str, kind: &str, within: &Scope) -> Result<TableDefinition> {
+        let mut base_name = name.clone();
+        base_name.parts.splice(name.parts.len() - 1.., [base.to_owned()]);
+        match self.find(&base_name, within)?.1 {
+            Object::Table(table) if connectors::connector_of(&table).is_some_and(|name| name == "iceberg") => {
+                let (catalog, database, base) = iceberg::address(&table);
+                let (catalog, database, at) = (Some(catalog.clone()), database.to_owned(), Some(name.at.clone()));
+                Ok(TableDefinition { catalog, database, at, ..TableDefinition::new(&format!("{base}${kind}")) })
+            }
+            _ => Err(name.at.error(format!("`{base}` is no Iceberg table, so it has no ${kind}"))),
+        }
+    }
+
+    /// The declaration of a step's connector, if it is installed. Fails for a slip in one of Flink's names.
+    pub fn connector(&self, role: Role, table: &TableDefinition, step: &Step) -> Result<Option<&ConnectorSpec>> {
+        let Some(registry) = &self.registry else { return Ok(None) };
+        let mut specs = registry.plugins().filter_map(|(_, manifest)| manifest.ok()).flat_map(|it| it.connectors(role));
+        let found = specs.find(|spec| spec.name.eq_ignore_ascii_case(&step.connector));
+        let written = connectors::connector_of(table).filter(|name| !FLINK_CONNECTORS.contains(&name.as_str()));
+        match written.and_then(|name| suggest(&name, FLINK_CONNECTORS)).filter(|_| found.is_none()) {
+            Some(near) => {
+                let unknown = table.properties.error(CONNECTOR, format!("there is no connector '{}'", step.connector));
+                Err(unknown.hint(format!("did you mean `{near}`?")))
+            }
+            None => Ok(found),
+        }
+    }
+
+    /// The options that installed plugins declare secret.
+    pub fn secret_options(&self) -> Vec<String> {
+        let manifests = self.registry.iter().flat_map(|registry| registry.plugins()).filter_map(|(_, it)| it.ok());
+        let options = manifests.flat_map(|it| it.sources.iter().chain(&it.sinks)).flat_map(|spec| &spec.options);
+        let secret = options.filter(|option| option.secret);
+        secret.flat_map(|option| option.aliases.iter().chain([&option.name]).cloned()).collect()
+    }
+}

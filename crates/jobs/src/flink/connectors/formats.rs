@@ -1,0 +1,199 @@
+//! The options of Flink's message formats.
+
+use frazil_core::job::BadRecords;
+use frazil_core::{Result, Role};
+
+use super::Translation;
+use crate::flink::{Origin, Properties, TableDefinition};
+
+/// What one of Flink's options becomes.
+#[derive(Clone, Copy)]
+enum Becomes {
+    Both(&'static str),
+    Reading(&'static str),
+    Writing(&'static str),
+    /// An option that keys have for themselves, with `key_` before its name.
+    Own(&'static str),
+    /// Nothing, as long as its value is one of these: they say what is done anyway.
+    Only(&'static [&'static str]),
+    /// Nothing: it concerns Java's libraries, or values that cannot occur here.
+    Moot,
+    /// `FormatUse::translate` reads it by name.
+    Special,
+}
+use Becomes::{Both, Moot, Only, Own, Reading, Special, Writing};
+
+type Group = &'static [(&'static str, Becomes)];
+
+const LENIENT: Group = &[("ignore-parse-errors", Special)];
+const JSON: Group = &[
+    ("fail-on-missing-field", Reading("fail_on_missing_field")),
+    ("timestamp-format.standard", Writing("timestamp_format")),
+    ("encode.ignore-null-fields", Writing("omit_null_fields")),
+    ("encode.decimal-as-plain-number", Moot),
+    ("decode.json-parser.enabled", Moot),
+    ("map-null-key.mode", Moot),
+    ("map-null-key.literal", Moot),
+];
+const DEBEZIUM: Group = &[("schema-include", Reading("debezium_record_include_schema"))];
+const RAW: Group = &[("endianness", Both("endianness")), ("charset", Only(&["UTF-8", "UTF8"]))];
+const CSV: Group = &[
+    ("field-delimiter", Own("field_delimiter")),
+    ("quote-character", Both("quote_character")),
+    ("disable-quote-character", Special),
+    ("escape-character", Both("escape_character")),
+    ("null-literal", Both("null_literal")),
+    ("array-element-delimiter", Both("array_element_delimiter")),
+    ("allow-comments", Reading("allow_comments")),
+    ("trim-spaces", Reading("trim_spaces")),
+    ("fail-on-missing-columns", Reading("fail_on_missing_field")),
+    ("write-bigdecimal-in-scientific-notation", Moot),
+];
+const AVRO: Group = &[("encoding", Only(&["binary"])), ("timestamp_mapping.legacy", Special)];
+const AVRO_SCHEMA: Group = &[("schema", Own("avro_schema"))];
+const REGISTRY: Group = &[
+    ("url", Both("schema_registry.url")),
+    ("schema-registry.url", Both("schema_registry.url")),
+    ("subject", Own("schema_registry.subject")),
+    ("schema-registry.subject", Own("schema_registry.subject")),
+    ("basic-auth.credentials-source", Only(&["USER_INFO", "URL"])),
+    ("basic-auth.user-info", Both("schema_registry.user_info")),
+    ("bearer-auth.credentials-source", Only(&["STATIC_TOKEN"])),
+    ("bearer-auth.token", Both("schema_registry.token")),
+    ("ssl.truststore.location", Both("schema_registry.ssl.ca_file")),
+    ("ssl.keystore.location", Both("schema_registry.ssl.keystore_file")),
+    ("ssl.keystore.password", Both("schema_registry.ssl.keystore_password")),
+    ("properties.auto.register.schemas", Writing("schema_registry.auto_register")),
+];
+const PROTOBUF: Group = &[
+    ("message-class-name", Special),
+    ("message-name", Own("protobuf_message_name")),
+    ("schema", Own("protobuf_schema")),
+    ("descriptor-file", Both("protobuf_descriptor_file")),
+    ("read-default-values", Only(&["false"])),
+];
+const FORMATS: [(&str, &[Group]); 13] = [
+    ("json", &[JSON, LENIENT]),
+    ("raw", &[RAW]),
+    ("csv", &[CSV, LENIENT]),
+    ("avro", &[AVRO, AVRO_SCHEMA]),
+    ("avro-confluent", &[REGISTRY, AVRO_SCHEMA]),
+    ("protobuf", &[PROTOBUF, LENIENT]),
+    ("debezium-json", &[JSON, DEBEZIUM, LENIENT]),
+    ("debezium-avro-confluent", &[REGISTRY]),
+    ("canal-json", &[JSON, LENIENT]),
+    ("maxwell-json", &[JSON, LENIENT]),
+    ("ogg-json", &[JSON, LENIENT]),
+    ("json-confluent", &[JSON, REGISTRY, LENIENT]),
+    ("protobuf-confluent", &[PROTOBUF, REGISTRY, LENIENT]),
+];
+
+/// The format of a table's values or of its keys.
+pub(super) struct FormatUse {
+    option: &'static str,
+    name: &'static str,
+    groups: &'static [Group],
+}
+
+impl FormatUse {
+    /// `option` is `format`, `value.format` or `key.format`.
+    pub(super) fn named_by(from: &Properties, option: &'static str) -> Result<Option<Self>> {
+        let found = from.choice(option, &FORMATS.map(|format| (format.0, format)))?;
+        Ok(found.map(|(name, groups)| Self { option, name, groups }))
+    }
+
+    fn key(&self, suffix: &str) -> String {
+        format!("{}{}.{suffix}", self.option.trim_end_matches("format"), self.name)
+    }
+
+    fn options(&self) -> impl Iterator<Item = (String, Becomes)> {
+        self.groups.iter().copied().flatten().map(|(suffix, becomes)| (self.key(suffix), *becomes))
+    }
+
+    pub(super) fn keys(&self) -> Vec<String> {
+        self.options().map(|(key, _)| key).collect()
+    }
+
+    pub(super) fn translate(&self, table: &TableDefinition, role: Role, out: &mut Translation<'_>) -> Result<()> {
+        let from = out.from;
+        let own = |ours: &str| if self.option == "key.format" { format!("key_{ours}") } else { ours.to_owned() };
+        out.put(self.option, &own("format"), Some(self.name.replace('-', "_")));
+        for (theirs, becomes) in self.options() {
+            let Some(value) = from.get(&theirs).map(unescaped) else { continue };
+            let ours = match (becomes, role) {
+                (Own(ours), _) => own(ours),
+                (Both(ours), _) | (Reading(ours), Role::Source) | (Writing(ours), Role::Sink) => ours.to_owned(),
+                (Only(values), _) => {
+                    from.choice(&theirs, &values.iter().map(|value| (*value, ())).collect::<Vec<_>>())?;
+                    continue;
+                }
+                _ => continue,
+            };
+            if out.step.options.get(&ours).is_some_and(|other| *other != value) {
+                return Err(from.error(&theirs, format!("'{theirs}' must be the same for keys and values")));
+            }
+            out.put(&theirs, &ours, Some(value));
+        }
+        if from.flag(&self.key("ignore-parse-errors"))? == Some(true) && role == Role::Source {
+            out.step.bad_records = BadRecords::Skip;
+        }
+        if from.flag(&self.key("disable-quote-character"))? == Some(true) {
+            out.set("quote_character", "");
+        }
+        if role == Role::Sink
+            && self.name.contains("json")
+            && from.get(&self.key("timestamp-format.standard")).is_none()
+        {
+            // The key's format comes last, so that a value's own choice stands.
+            if self.option != "key.format" || !out.step.options.contains_key("timestamp_format") {
+                out.set("timestamp_format", "SQL");
+            }
+        }
+        if let Some(class) = from.get(&self.key("message-class-name")) {
+            if ["schema", "descriptor-file"].iter().all(|suffix| from.get(&self.key(suffix)).is_none()) {
+                let hint = format!("add '{}' or '{}'", self.key("descriptor-file"), self.key("schema"));
+                return Err(from
+                    .error(self.option, "a Java class cannot be loaded for the message's layout")
+                    .hint(hint));
+            }
+            out.step.options.entry(own("protobuf_message_name")).or_insert(class.rsplit(['.', '$']).next().into());
+        }
+        if self.name.contains("avro") { self.avro(table, role, out) } else { Ok(()) }
+    }
+
+    /// Flink picks each timestamp's unit by its precision. A bare datum does not say which it was.
+    fn avro(&self, table: &TableDefinition, role: Role, out: &mut Translation<'_>) -> Result<()> {
+        let legacy = self.name == "avro" && out.from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
+        out.set("avro_dialect", if legacy { "flink_legacy" } else { "flink" });
+        let is_derived = out.from.get(&self.key("schema")).is_none() && (self.name == "avro" || role == Role::Sink);
+        let physical = table.columns.iter().filter(|column| is_derived && column.origin == Origin::Physical);
+        let fine: Vec<bool> = physical.flat_map(|column| finer_than_millis(&column.spelling)).collect();
+        if fine.contains(&true) {
+            if fine.contains(&false) {
+                let mixed = table.error("Avro's times must all be in milliseconds, or all in microseconds");
+                return Err(mixed.hint(format!("give them one precision, or set '{}'", self.key("schema"))));
+            }
+            out.set("epoch_unit", "microseconds");
+        }
+        Ok(())
+    }
+}
+
+/// For each time or timestamp in a type's spelling, whether it has more than three digits after the second.
+fn finer_than_millis(spelling: &str) -> Vec<bool> {
+    let spaced = spelling.to_uppercase().replace('(', " ( ").replace('<', " < ").replace([',', ')', '>'], " , ");
+    let words: Vec<_> = spaced.split_whitespace().chain([",", ","]).collect();
+    let digits = |words: &[&str]| match *words {
+        ["TIME" | "TIMESTAMP" | "TIMESTAMP_LTZ", "(", digits] => digits.parse::<u8>().ok(),
+        ["TIMESTAMP" | "TIMESTAMP_LTZ", "," | "NOT" | "NULL" | "WITH" | "WITHOUT" | "ARRAY", _] => Some(6),
+        ["TIME", "," | "NOT" | "NULL" | "WITHOUT" | "ARRAY", _] => Some(0),
+        _ => None,
+    };
+    words.windows(3).filter_map(digits).map(|digits| digits > 3).collect()
+}
+
+/// Flink reads Java's escape for one character, such as `\u0001`, in a delimiter.
+pub(super) fn unescaped(value: &str) -> String {
+    let code = value.strip_prefix(r"\u").and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    code.and_then(char::from_u32).map_or_else(|| value.to_owned(), String::from)
+}

@@ -1,0 +1,193 @@
+//! `iceberg`: tables that point into a catalog, and the tables of a catalog itself.
+
+use frazil_core::job::Step;
+use frazil_core::{OptionSpec, Options, Result, Role};
+use serde_json::{Map, Value};
+
+use super::{CONNECTOR, Translation, schema_option};
+use crate::flink::{Properties, TableDefinition};
+
+pub const PLUGIN: &str = "connector-iceberg";
+pub const CATALOG_NAME: &str = "catalog-name";
+pub const DEFAULT_DATABASE: &str = "default-database";
+/// The table's folder or metadata file, for `iceberg_scan`.
+pub const SCAN_LOCATION: &str = "scan.location";
+const CATALOG_CONFIG: &str = "iceberg.catalog.config";
+const HADOOP_PREFIX: &str = "hadoop.";
+const UPSERT_PROPERTY: &str = "write.upsert.enabled";
+
+/// Those that the connector does not see, since they are Flink's own.
+const FLINK_CATALOG_KEYS: &str = "connector type catalog-name catalog-database catalog-table default-database \
+    base-namespace property-version cache-enabled cache.expiration-interval-ms clients";
+const CATALOG_KEYS: &str = "catalog-type catalog-impl io-impl lock-impl uri warehouse prefix credential token scope \
+    audience resource oauth2-server-uri namespace-separator rest-page-size hive-conf-dir hadoop-conf-dir adls. client. \
+    gcs. glue. hadoop. header. http-client. jdbc. rest. s3. ssl. sts.";
+const TABLE_KEYS: &str = "format-version location write.upsert.enabled write. read. commit. compatibility. engine. \
+    frazil. gc. history.";
+/// Each with the source's option.
+const READ_HINTS: [(&str, &str); 9] = [
+    ("snapshot-id", "use_snapshot_id"),
+    ("as-of-timestamp", "use_snapshot_timestamp"),
+    ("branch", "branch"),
+    ("tag", "tag"),
+    ("start-snapshot-id", "start_snapshot_id"),
+    ("start-snapshot-timestamp", "start_snapshot_timestamp"),
+    ("start-tag", "start_tag"),
+    ("end-snapshot-id", "end_snapshot_id"),
+    ("end-tag", "end_tag"),
+];
+/// Each with the table property that it replaces for one job. `*` is the file format.
+const WRITE_HINTS: [(&str, &str); 5] = [
+    ("write-format", "write.format.default"),
+    ("target-file-size-bytes", "write.target-file-size-bytes"),
+    ("distribution-mode", "write.distribution-mode"),
+    ("compression-codec", "write.*.compression-codec"),
+    ("compression-level", "write.*.compression-level"),
+];
+const OTHER_HINTS: &str =
+    "streaming monitor-interval starting-strategy upsert-enabled write-parallelism ordering-column";
+const STRATEGIES: [(&str, &str); 6] = [
+    ("TABLE_SCAN_THEN_INCREMENTAL", "TABLE_SCAN_THEN_INCREMENTAL"),
+    ("INCREMENTAL_FROM_LATEST_SNAPSHOT", "FROM_LATEST_SNAPSHOT"),
+    ("INCREMENTAL_FROM_LATEST_SNAPSHOT_EXCLUSIVE", "FROM_LATEST_SNAPSHOT_EXCLUSIVE"),
+    ("INCREMENTAL_FROM_EARLIEST_SNAPSHOT", "FROM_EARLIEST_SNAPSHOT"),
+    ("INCREMENTAL_FROM_SNAPSHOT_ID", "FROM_SNAPSHOT_ID"),
+    ("INCREMENTAL_FROM_SNAPSHOT_TIMESTAMP", "FROM_SNAPSHOT_TIMESTAMP"),
+];
+
+fn hint_keys() -> Vec<&'static str> {
+    READ_HINTS.iter().chain(&WRITE_HINTS).map(|(key, _)| *key).chain(OTHER_HINTS.split_whitespace()).collect()
+}
+
+fn is_among(key: &str, names: &str) -> bool {
+    names.split_whitespace().any(|name| key == name || (name.ends_with('.') && key.starts_with(name)))
+}
+
+pub fn check_hints(hints: &Properties) -> Result<()> {
+    hints.check_keys(&hint_keys())
+}
+
+pub fn check_catalog_keys(catalog: &Properties) -> Result<()> {
+    catalog.check_keys(
+        &[FLINK_CATALOG_KEYS, CATALOG_KEYS].map(str::split_whitespace).into_iter().flatten().collect::<Vec<_>>(),
+    )
+}
+
+/// A catalog's own table may have any property.
+pub(super) fn check_keys(table: &TableDefinition) -> Result<()> {
+    let known = [FLINK_CATALOG_KEYS, CATALOG_KEYS, TABLE_KEYS].into_iter().flat_map(str::split_whitespace);
+    if table.catalog.is_some() {
+        Ok(())
+    } else {
+        table.properties.check_keys(&known.chain(hint_keys()).collect::<Vec<_>>())
+    }
+}
+
+/// The connector's options that say how to reach a namespace of a catalog.
+pub fn namespace_options(catalog: &Properties, database: &str) -> Map<String, Value> {
+    let passed = catalog.iter().filter(|(key, _)| is_among(key, CATALOG_KEYS) && !key.starts_with(HADOOP_PREFIX));
+    let namespace: Vec<_> = catalog.get("base-namespace").into_iter().chain([database]).collect();
+    let options = [
+        ("catalog_name", catalog.get(CATALOG_NAME).into()),
+        ("namespace", namespace.join(".").into()),
+        (CATALOG_CONFIG, passed.collect()),
+        ("hadoop.config", catalog.under(HADOOP_PREFIX).collect()),
+    ];
+    options.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// The other way round: the catalog of a job file's Iceberg step, with the step's namespace and table.
+pub fn catalog_of(step: &Step) -> Result<(Properties, String, Option<String>)> {
+    let texts = ["catalog_name", "namespace", "table", "catalog_type", "iceberg.hadoop-conf-path"];
+    let mut specs = vec![OptionSpec::map(CATALOG_CONFIG, ""), OptionSpec::map("hadoop.config", "")];
+    specs.extend(texts.map(|name| OptionSpec::text(name, "")));
+    // `iceberg { catalog.config { ... } }` has other options beside the catalog's, so this goes by whole paths.
+    let mut written = Map::new();
+    let mut waiting: Vec<_> = step.options.iter().map(|(key, value)| (key.clone(), value)).collect();
+    while let Some((path, value)) = waiting.pop() {
+        if specs.iter().any(|spec| spec.name == path || path.starts_with(&format!("{}.", spec.name))) {
+            written.insert(path, value.clone());
+        } else if let Value::Object(members) = value {
+            waiting.extend(members.iter().map(|(key, member)| (format!("{path}.{key}"), member)));
+        }
+    }
+    let options = Options::resolve(&specs, &written).map_err(|error| step.locate(error))?;
+    let [name, namespace, table, kind, folder] = texts.map(|name| options.optional::<String>(name).unwrap_or_default());
+    let mut catalog = Properties::default();
+    catalog.insert(CATALOG_NAME, name.as_deref().unwrap_or("default"));
+    let properties = options.map(CATALOG_CONFIG)?;
+    kind.filter(|_| !properties.contains_key("catalog-impl")).inspect(|kind| catalog.insert("catalog-type", kind));
+    folder.inspect(|folder| catalog.insert("hadoop-conf-dir", folder));
+    properties.iter().for_each(|(key, value)| catalog.insert(if key == "type" { "catalog-type" } else { key }, value));
+    options
+        .map("hadoop.config")?
+        .iter()
+        .for_each(|(key, value)| catalog.insert(&format!("{HADOOP_PREFIX}{key}"), value));
+    Ok((catalog, namespace.unwrap_or_else(|| "default".to_owned()), table))
+}
+
+/// The catalog, database and name of the table that is meant.
+pub fn address(table: &TableDefinition) -> (&Properties, &str, &str) {
+    let pointer = |key| table.properties.get(key).filter(|_| table.catalog.is_none());
+    let (database, name) = (pointer("catalog-database"), pointer("catalog-table"));
+    (
+        table.catalog.as_ref().unwrap_or(&table.properties),
+        database.unwrap_or(&table.database),
+        name.unwrap_or(&table.name),
+    )
+}
+
+pub(super) fn translate(table: &TableDefinition, role: Role, out: &mut Translation<'_>) -> Result<&'static str> {
+    let (catalog, database, name) = address(table);
+    out.step.options = namespace_options(catalog, database);
+    match catalog.get(SCAN_LOCATION) {
+        Some(location) => out.set("location", location),
+        None => out.set("table", name),
+    }
+    if role == Role::Source {
+        reading(table, out)?
+    } else {
+        writing(table, out)?
+    }
+    Ok("Iceberg")
+}
+
+fn reading(table: &TableDefinition, out: &mut Translation<'_>) -> Result<()> {
+    let from = out.from;
+    if table.catalog.is_none() && !table.columns.is_empty() {
+        out.set("schema", schema_option(&table.read_schema())?);
+    }
+    READ_HINTS.iter().for_each(|(theirs, ours)| out.copy(theirs, ours));
+    let is_streaming = from.flag("streaming")? == Some(true);
+    let unfit = if is_streaming { &["snapshot-id", "as-of-timestamp", "tag"][..] } else { &["starting-strategy"] };
+    if let Some(key) = unfit.iter().find(|key| from.get(key).is_some()) {
+        return Err(from.error(key, format!("'{key}' needs 'streaming' = '{}'", !is_streaming)));
+    }
+    out.put("starting-strategy", "stream_scan_strategy", from.choice("starting-strategy", &STRATEGIES)?);
+    let interval = from.duration("monitor-interval")?.map(|interval| interval.as_millis().to_string());
+    out.put("monitor-interval", "increment.scan-interval", interval);
+    Ok(())
+}
+
+fn writing(table: &TableDefinition, out: &mut Translation<'_>) -> Result<()> {
+    let (from, hints) = (out.from, hint_keys());
+    let is_property = |key: &str| match table.catalog {
+        Some(_) => !hints.contains(&key) && key != CONNECTOR,
+        None => is_among(key, TABLE_KEYS),
+    };
+    let comment = table.comment.as_deref().map(|comment| ("comment", comment));
+    let properties = from.iter().filter(|(key, _)| is_property(key)).chain(comment);
+    out.set("iceberg.table.auto-create-props", properties.collect::<Value>());
+    for (ours, names) in [("primary-keys", &table.primary_key), ("partition-keys", &table.partitioned_by)] {
+        out.put(CONNECTOR, &format!("iceberg.table.{ours}"), (!names.is_empty()).then(|| names.clone()));
+    }
+    let upsert = from.flag("upsert-enabled")?.or(from.flag(UPSERT_PROPERTY)?);
+    out.put("upsert-enabled", "iceberg.table.upsert-mode-enabled", upsert);
+    out.copy("ordering-column", "iceberg.table.ordering-column");
+    out.copy("branch", "iceberg.table.commit-branch");
+    let format = from.get("write-format").or(from.get("write.format.default")).unwrap_or("parquet").to_lowercase();
+    for (theirs, property) in WRITE_HINTS {
+        out.copy(theirs, &format!("iceberg.table.write-props.{}", property.replace('*', &format)));
+    }
+    Ok(())
+}

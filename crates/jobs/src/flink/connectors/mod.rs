@@ -1,0 +1,138 @@
+//! From Flink's connectors and options to ours.
+
+mod datagen;
+mod filesystem;
+mod formats;
+pub(super) mod iceberg;
+mod kafka;
+
+use frazil_core::job::Step;
+use frazil_core::schema::DeclaredSchema;
+use frazil_core::{Error, Result, Role};
+use serde_json::Value;
+
+use super::builtin::{BLACKHOLE, PRINT};
+use super::{Origin, Properties, TableDefinition};
+
+pub(super) const CONNECTOR: &str = "connector";
+/// The connectors whose options are Flink's.
+pub(super) const FLINK_CONNECTORS: [&str; 7] =
+    ["kafka", "upsert-kafka", "iceberg", "filesystem", "datagen", "print", "blackhole"];
+/// Flink's numbers of tasks. Every core is used whatever they say.
+const PARALLELISMS: [&str; 2] = ["scan.parallelism", "sink.parallelism"];
+
+/// The source that reads a table.
+pub fn source_step(table: &TableDefinition) -> Result<Step> {
+    step(table, Role::Source)
+}
+
+/// The sink that writes a table. Its rows are the table's physical columns and the metadata that is not virtual.
+pub fn sink_step(table: &TableDefinition) -> Result<Step> {
+    step(table, Role::Sink)
+}
+
+/// Whether reading the table comes to an end, whatever the job's mode.
+pub fn is_bounded(table: &TableDefinition) -> bool {
+    let says = |key, value: &str| table.properties.get(key).map(|given| given.trim().eq_ignore_ascii_case(value));
+    match (&table.source, connector_of(table).unwrap_or_default().as_str()) {
+        (Some((_, bounded)), _) => *bounded,
+        (_, "kafka" | "upsert-kafka") => says("scan.bounded.mode", "unbounded") == Some(false),
+        (_, "iceberg") => says("streaming", "true") != Some(true),
+        (_, "datagen") => datagen::is_bounded(&table.properties),
+        (_, name) => ["filesystem", "localfile", "fakesource"].contains(&name),
+    }
+}
+
+/// The connector's name in lower case.
+pub(super) fn connector_of(table: &TableDefinition) -> Option<String> {
+    let written = table.catalog.as_ref().map_or_else(|| table.properties.get(CONNECTOR), |_| Some("iceberg"));
+    written.map(|name| name.trim().to_lowercase())
+}
+
+/// Fails for an option that the table's connector does not have. A plugin's own options are checked by the engine.
+pub(super) fn check_keys(table: &TableDefinition) -> Result<()> {
+    let mut known: Vec<String> = match connector_of(table).unwrap_or_default().as_str() {
+        "kafka" => kafka::keys(table, false)?,
+        "upsert-kafka" => kafka::keys(table, true)?,
+        "iceberg" => return iceberg::check_keys(table),
+        "filesystem" => filesystem::keys(&table.properties)?,
+        "datagen" => datagen::keys(table),
+        "print" => vec!["print-identifier".to_owned(), "standard-error".to_owned()],
+        "blackhole" => Vec::new(),
+        _ => return Ok(()),
+    };
+    known.extend(PARALLELISMS.into_iter().chain([CONNECTOR]).map(str::to_owned));
+    table.properties.check_keys(&known)
+}
+
+fn step(table: &TableDefinition, role: Role) -> Result<Step> {
+    let mut out = Translation { from: &table.properties, step: Step::default() };
+    out.step.location = table.at.as_ref().and_then(|at| at.location());
+    let cannot = |verb: &str| Err(table.error(format!("the table `{}` cannot be {verb}", table.name)));
+    if let Some((source, _)) = &table.source {
+        out.step = source.clone();
+        table.properties.iter().for_each(|(key, _)| out.copy(key, key));
+        return if role == Role::Source { Ok(out.step) } else { cannot("written: it is the job's source") };
+    }
+    let Some(connector) = connector_of(table) else {
+        let missing = table.error(format!("the table `{}` has no 'connector' option", table.name));
+        return Err(missing.hint(format!("the connectors are {}, and those of plugins", FLINK_CONNECTORS.join(", "))));
+    };
+    check_keys(table)?;
+    let metadata = table.columns.iter().find(|column| matches!(column.origin, Origin::Metadata { .. }));
+    if let Some(column) = metadata.filter(|_| !["kafka", "upsert-kafka"].contains(&connector.as_str())) {
+        let name = &column.column.name;
+        return Err(table.error(format!("`{name}` is a metadata column, and the connector {connector} has none")));
+    }
+    let name = match (connector.as_str(), role) {
+        ("kafka" | "upsert-kafka", _) => kafka::translate(table, role, connector != "kafka", &mut out)?,
+        ("iceberg", _) => iceberg::translate(table, role, &mut out)?,
+        ("filesystem", _) => filesystem::translate(table, role, &mut out)?,
+        ("datagen", Role::Source) => datagen::translate(table, &mut out)?,
+        ("datagen", _) => return cannot("written: datagen only makes up rows"),
+        ("print" | "blackhole", Role::Source) => return cannot(&format!("read: {connector} only takes rows")),
+        ("print", _) => {
+            out.copy("print-identifier", "print-identifier");
+            out.copy("standard-error", "standard-error");
+            PRINT
+        }
+        ("blackhole", _) => BLACKHOLE,
+        _ => {
+            table.properties.iter().filter(|(key, _)| *key != CONNECTOR).for_each(|(key, _)| out.copy(key, key));
+            if role == Role::Source && !table.columns.is_empty() {
+                out.set("schema", schema_option(&table.read_schema())?);
+            }
+            table.properties.required(CONNECTOR)?.trim()
+        }
+    };
+    out.step.connector = name.to_owned();
+    Ok(out.step)
+}
+
+pub(super) fn schema_option(schema: &DeclaredSchema) -> Result<Value> {
+    serde_json::to_value(schema).map_err(Error::other)
+}
+
+/// A step while its options are being made from Flink's.
+struct Translation<'a> {
+    from: &'a Properties,
+    step: Step,
+}
+
+impl Translation<'_> {
+    fn set(&mut self, ours: &str, value: impl Into<Value>) {
+        self.step.options.insert(ours.to_owned(), value.into());
+    }
+
+    /// Sets our option if there is a value, so that its errors point at the line of theirs.
+    fn put(&mut self, theirs: &str, ours: &str, value: Option<impl Into<Value>>) {
+        let Some(value) = value else { return };
+        self.set(ours, value);
+        let location = self.from.place(theirs).and_then(|at| at.location());
+        self.step.option_locations.extend(location.map(|location| (ours.to_owned(), location)));
+    }
+
+    fn copy(&mut self, theirs: &str, ours: &str) {
+        self.put(theirs, ours, self.from.get(theirs));
+    }
+}

@@ -1,0 +1,231 @@
+//! The statements that change catalogs.
+
+use frazil_core::Result;
+use serde_json::Value;
+
+use super::catalog::{Catalog, Catalogs, Object, Path, Scope, View};
+use super::connectors::{self, CONNECTOR, iceberg, schema_option};
+use super::plan::Planner;
+use super::properties::with_suggestion;
+use super::syntax::{CreateTable, Fragment, Name, ObjectKind, Place};
+use super::{Origin, Properties, TableDefinition};
+
+/// Where the tables of an Iceberg catalog are made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Creation {
+    /// In the catalog, at once.
+    Now,
+    /// By the job's sinks, if they are missing. Reading a job file thus changes nothing, and it can be run again.
+    BySinks,
+}
+
+fn exists_already(what: &str, name: &Name, if_not_exists: bool) -> Result<()> {
+    if if_not_exists { Ok(()) } else { Err(name.at.error(format!("the {what} `{name}` exists already"))) }
+}
+
+impl Catalogs<'_> {
+    pub fn create_catalog(&mut self, name: &Name, if_not_exists: bool, properties: &Properties) -> Result<()> {
+        let catalog = name.to_string();
+        if self.catalogs.contains_key(&catalog) {
+            return exists_already("catalog", name, if_not_exists);
+        }
+        let kinds = [("iceberg", true), ("generic_in_memory", false)];
+        let is_iceberg = properties.choice("type", &kinds)?.ok_or_else(|| name.at.error("a catalog needs a 'type'"))?;
+        let mut access = properties.clone();
+        access.insert(iceberg::CATALOG_NAME, &catalog);
+        if is_iceberg {
+            iceberg::check_catalog_keys(properties)?;
+        } else {
+            properties.check_keys(&["type", iceberg::DEFAULT_DATABASE])?;
+        }
+        self.add_catalog(
+            &catalog,
+            properties.get(iceberg::DEFAULT_DATABASE).unwrap_or("default"),
+            is_iceberg.then_some(access),
+        );
+        Ok(())
+    }
+
+    pub fn add_catalog(&mut self, name: &str, default_database: &str, iceberg: Option<Properties>) {
+        self.databases.insert(Scope { catalog: name.to_owned(), database: default_database.to_owned() });
+        self.catalogs.insert(name.to_owned(), Catalog { default_database: default_database.to_owned(), iceberg });
+    }
+
+    pub fn use_catalog(&mut self, name: &Name) -> Result<()> {
+        let catalog = self.catalog_named(&name.to_string(), &name.at)?;
+        self.current = Scope { database: self.catalogs[&catalog].default_database.clone(), catalog };
+        Ok(())
+    }
+
+    /// The database of this name, if it exists. A job file is not held to that, since its sinks create namespaces.
+    fn existing_database(&self, scope: Scope, at: &Place, creation: Creation) -> Result<Scope> {
+        if self.databases.contains(&scope) || (creation == Creation::BySinks && self.iceberg(&scope.catalog).is_some())
+        {
+            return Ok(scope);
+        }
+        let names = self.databases(&scope.catalog).map_err(|error| error.context(at))?;
+        // Only the outermost level is listed.
+        let outermost = scope.database.split('.').next().unwrap_or_default();
+        match super::properties::position_of(outermost, names.iter().map(String::as_str)) {
+            Some(index) => Ok(Scope { database: scope.database.replacen(outermost, &names[index], 1), ..scope }),
+            None => {
+                let missing = at.error(format!("there is no database {scope}")).hint("CREATE DATABASE makes one");
+                Err(with_suggestion(missing, &scope.database, names.iter().map(String::as_str)))
+            }
+        }
+    }
+
+    pub fn database(&self, name: &Name, creation: Creation) -> Result<Scope> {
+        self.existing_database(self.scope(&name.parts, &self.current, &name.at)?, &name.at, creation)
+    }
+
+    pub fn create_database(&mut self, name: &Name, if_not_exists: bool, creation: Creation) -> Result<()> {
+        let scope = self.scope(&name.parts, &self.current, &name.at)?;
+        let known = match creation {
+            Creation::Now => self.databases(&scope.catalog).map_err(|error| error.context(&name.at))?,
+            Creation::BySinks => self.own_databases(&scope.catalog),
+        };
+        if known.contains(&scope.database) {
+            return exists_already("database", name, if_not_exists);
+        }
+        if let Some(catalog) = self.iceberg(&scope.catalog).filter(|_| creation == Creation::Now) {
+            let created = self.ask::<Value>("create-namespace", iceberg::namespace_options(catalog, &scope.database));
+            created.map_err(|error| error.context(&name.at))?;
+        }
+        self.databases.insert(scope);
+        Ok(())
+    }
+
+    /// Where a new table or view goes, or `None` if it exists and that is no error.
+    pub fn new_path(&self, name: &Name, if_not_exists: bool, creation: Creation) -> Result<Option<Path>> {
+        let mut path = self.path(name, &self.current)?;
+        path.scope = self.existing_database(path.scope, &name.at, creation)?;
+        if self.objects.contains_key(&path) || (creation == Creation::Now && self.get(&path, &name.at)?.is_some()) {
+            return exists_already("table or view", name, if_not_exists).map(|()| None);
+        }
+        Ok(Some(path))
+    }
+
+    pub fn create_view(&mut self, path: Path, columns: &[String], query: &Fragment) -> Result<()> {
+        Planner::check_names(self, query)?;
+        let view = View { query: query.clone(), columns: columns.to_vec(), scope: self.current.clone() };
+        self.objects.insert(path, Object::View(view));
+        Ok(())
+    }
+
+    pub fn create_table(&mut self, path: Path, create: &CreateTable, creation: Creation) -> Result<()> {
+        let mut table = create.definition.clone();
+        if let Some((name, merges)) = &create.like {
+            let Object::Table(base) = self.find(name, &self.current)?.1 else {
+                return Err(name.at.error(format!("`{name}` is a view, and LIKE takes a table")));
+            };
+            table = table.like(&base, merges)?;
+        }
+        let mut table = table.checked()?;
+        table.database.clone_from(&path.scope.database);
+        table.catalog = self.iceberg(&path.scope.catalog).filter(|_| !create.temporary).cloned();
+        connectors::check_keys(&table)?;
+        if table.catalog.is_some() {
+            check_storable(&table)?;
+            if creation == Creation::Now {
+                let mut options = connectors::sink_step(&table)?.options;
+                options.insert("schema".to_owned(), schema_option(&table.written_schema())?);
+                return self
+                    .ask::<Value>("create-table", options)
+                    .map(drop)
+                    .map_err(|error| error.context(&create.name.at));
+            }
+        }
+        self.objects.insert(path, Object::Table(Box::new(table)));
+        Ok(())
+    }
+
+    pub fn drop(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+        cascade: bool,
+        creation: Creation,
+    ) -> Result<()> {
+        match kind {
+            ObjectKind::Catalog => match self.catalog_named(&name.to_string(), &name.at) {
+                Ok(catalog) if catalog == self.current.catalog => {
+                    Err(name.at.error("the catalog in use cannot be dropped"))
+                }
+                Ok(catalog) => {
+                    self.catalogs.shift_remove(&catalog);
+                    self.databases.retain(|scope| scope.catalog != catalog);
+                    self.objects.retain(|path, _| path.scope.catalog != catalog);
+                    Ok(())
+                }
+                Err(missing) => if_exists.then_some(()).ok_or(missing),
+            },
+            ObjectKind::Database => self.drop_database(name, if_exists, cascade, creation),
+            _ if if_exists && self.try_find(name, &self.current)?.is_none() => Ok(()),
+            _ => match (self.find(name, &self.current)?, kind) {
+                ((_, Object::View(_)), ObjectKind::Table) => {
+                    Err(name.at.error(format!("`{name}` is a view")).hint("use DROP VIEW"))
+                }
+                ((_, Object::Table(_)), ObjectKind::View) => {
+                    Err(name.at.error(format!("`{name}` is a table")).hint("use DROP TABLE"))
+                }
+                // Files are deleted only for a name that is spelled exactly.
+                ((path, _), _) if path.name != name.last() && !self.objects.contains_key(&path) => {
+                    Err(name.at.error(format!("the table is called `{}`", path.name)))
+                }
+                ((path, _), _) => self.drop_object(&path, &name.at, creation),
+            },
+        }
+    }
+
+    fn drop_object(&mut self, path: &Path, at: &Place, creation: Creation) -> Result<()> {
+        let (None, Some(catalog)) = (self.objects.shift_remove(path), self.iceberg(&path.scope.catalog)) else {
+            return Ok(());
+        };
+        if creation == Creation::BySinks {
+            let refused = at.error(format!("a job cannot drop {path}, since it would do so at each restart"));
+            return Err(refused.hint("drop it with `frazil sql`"));
+        }
+        let mut options = iceberg::namespace_options(catalog, &path.scope.database);
+        options.insert("table".to_owned(), path.name.as_str().into());
+        self.ask::<Value>("drop-table", options).map(drop).map_err(|error| error.context(at))
+    }
+
+    fn drop_database(&mut self, name: &Name, if_exists: bool, cascade: bool, creation: Creation) -> Result<()> {
+        let scope = self.scope(&name.parts, &self.current, &name.at)?;
+        if !self.databases(&scope.catalog)?.contains(&scope.database) {
+            return if_exists.then_some(()).ok_or_else(|| name.at.error(format!("there is no database {scope}")));
+        }
+        let names = self.names(&scope)?;
+        if scope == self.current {
+            return Err(name.at.error("the database in use cannot be dropped"));
+        } else if !names.is_empty() && !cascade {
+            return Err(name.at.error(format!("{scope} is not empty")).hint("add CASCADE to drop its tables too"));
+        }
+        for table in names {
+            self.drop_object(&Path { scope: scope.clone(), name: table }, &name.at, creation)?;
+        }
+        self.databases.shift_remove(&scope);
+        match self.iceberg(&scope.catalog).filter(|_| creation == Creation::Now) {
+            Some(catalog) => {
+                self.ask::<Value>("drop-namespace", iceberg::namespace_options(catalog, &scope.database)).map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_storable(table: &TableDefinition) -> Result<()> {
+    let problem = if table.properties.get(CONNECTOR).is_some() {
+        "a 'connector' option"
+    } else if table.watermark.is_some() || table.columns.iter().any(|column| column.origin != Origin::Physical) {
+        "a watermark, or computed or metadata columns"
+    } else if table.columns.is_empty() {
+        "no columns"
+    } else {
+        return Ok(());
+    };
+    let refused = table.error(format!("an Iceberg catalog cannot hold a table with {problem}"));
+    Err(refused.hint("use CREATE TEMPORARY TABLE, or a name in default_catalog"))
+}

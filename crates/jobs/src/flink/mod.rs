@@ -1,0 +1,31 @@
+//! Flink SQL.
+//!
+//! `syntax` reads statements, a [`Session`] carries them out against its catalogs, `connectors` translates Flink's
+//! options and `plan` makes jobs. What a query computes is left to the plugin `transform-sql`.
+
+mod builtin;
+mod catalog;
+mod connectors;
+mod ddl;
+mod explain;
+mod job_tables;
+mod listings;
+mod plan;
+mod properties;
+mod script;
+mod session;
+mod settings;
+mod syntax;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use builtin::{Event, Results, inert, json_cell, plugin, text_cell};
+pub use connectors::{is_bounded, sink_step, source_step};
+pub use listings::text_rows;
+pub use properties::Properties;
+pub use script::{is_script, job, read_statements};
+pub use session::{Action, Query, Session};
+pub use settings::{ResultMode, Settings};
+pub use syntax::{Statement, is_complete, parse_type, statements, type_name};
+pub use table::{Origin, TableColumn, TableDefinition};

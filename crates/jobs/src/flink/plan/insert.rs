@@ -1,0 +1,151 @@
+//! `INSERT`.
+
+use frazil_core::job::Step;
+use frazil_core::schema::{Column, DeclaredSchema};
+use frazil_core::{Result, Role};
+use serde_json::{Value, json};
+
+use super::{Planner, Selection, final_limit, literals, same};
+use crate::flink::builtin::widens;
+use crate::flink::catalog::Object;
+use crate::flink::properties::{position_of, with_suggestion};
+use crate::flink::syntax::{Insert, Name};
+use crate::flink::{TableDefinition, connectors};
+
+impl Planner<'_> {
+    /// Adds the steps of an insert, and returns its target's full name.
+    pub fn insert(&mut self, insert: &Insert) -> Result<String> {
+        let (path, Object::Table(mut table)) = self.catalogs.find(&insert.target, self.scope)? else {
+            return Err(insert.target.at.error(format!("`{}` is a view, which cannot be written", insert.target)));
+        };
+        table.add_hints(&insert.hints)?;
+        let mut sink = connectors::sink_step(&table)?;
+        self.catalogs.connector(Role::Sink, &table, &sink)?;
+        if insert.overwrite {
+            self.overwrite(insert, &table, &mut sink)?;
+        }
+        let stream = self.rows_for(insert, &table)?;
+        match self.job.sinks.iter_mut().find(|other| same(other, &sink)) {
+            Some(shared) => shared.inputs.push(stream),
+            None => {
+                sink.inputs.push(stream);
+                self.job.sinks.push(sink);
+            }
+        }
+        if insert.overwrite && !self.settings.batch && !self.reads.iter().all(connectors::is_bounded) {
+            let endless = insert.target.at.error("INSERT OVERWRITE needs input that has an end");
+            return Err(endless.hint("SET 'execution.runtime-mode' = 'batch'"));
+        }
+        Ok(path.to_string())
+    }
+
+    /// Flink replaces only the partitions that get rows. Dropping the others too would lose data.
+    fn overwrite(&self, insert: &Insert, table: &TableDefinition, sink: &mut Step) -> Result<()> {
+        let at = &insert.target.at;
+        let stored = match sink.connector.as_str() {
+            "Iceberg" => self.catalogs.stored_table(table)?,
+            "LocalFile" => None,
+            _ => return Err(at.error("only an iceberg or filesystem table can be overwritten")),
+        };
+        if !stored.as_ref().unwrap_or(table).partitioned_by.is_empty() {
+            return Err(at.error("INSERT OVERWRITE of a partitioned table is not supported"));
+        }
+        sink.options.insert("data_save_mode".to_owned(), "DROP_DATA".into());
+        Ok(())
+    }
+
+    /// The stream of the query's rows, with the columns that the table's sink takes.
+    fn rows_for(&mut self, insert: &Insert, table: &TableDefinition) -> Result<String> {
+        let whole = table.written_schema();
+        if whole.columns.is_empty() {
+            return self.sql(&insert.query, None);
+        }
+        let (given, mut picks) = assignments(insert, &whole)?;
+        let at = insert.query.place();
+        let stream = if let Some(rows) = literals::rows(&insert.query, &given.columns)? {
+            self.values(&given, rows, &at)?
+        } else if let Some(selection) = self.fitting_selection(insert, &given.columns)? {
+            let key = selection.key_as(&given.columns);
+            let stream = self.read(&selection.table, key.is_empty() || key != whole.primary_key)?;
+            let source = selection.table.read_schema();
+            let is_same_table = source.columns.len() == whole.columns.len()
+                && source.columns.iter().zip(&whole.columns).all(|(from, to)| is_same_column(from, to, &whole));
+            // An Iceberg source would pass on its partitioning and properties to a new table.
+            let passes_on = connectors::connector_of(&selection.table).is_none_or(|name| name == "iceberg")
+                || (whole.primary_key.is_empty() && !source.primary_key.is_empty());
+            let is_in_order = selection.picks.iter().eq(source.columns.iter().map(|column| &column.name));
+            if is_same_table && is_in_order && given == whole && !passes_on {
+                return Ok(stream);
+            }
+            for pick in &mut picks {
+                let index = given.columns.iter().position(|column| *pick == *column.name);
+                *pick = index.map_or_else(|| pick.clone(), |index| selection.picks[index].as_str().into());
+            }
+            return self.columns(stream, &whole, picks.into(), &at);
+        } else {
+            self.sql(&insert.query, Some(&given))?
+        };
+        if given == whole { Ok(stream) } else { self.columns(stream, &whole, picks.into(), &at) }
+    }
+
+    /// The query as plain columns, if it is that and they go into `columns` with no value changed.
+    fn fitting_selection(&self, insert: &Insert, columns: &[Column]) -> Result<Option<Selection>> {
+        let selection = self.selection(&insert.query)?.filter(|it| !it.columns.is_empty());
+        let Some(selection) = selection.filter(|_| final_limit(&insert.query).is_none()) else { return Ok(None) };
+        if selection.columns.len() != columns.len() {
+            let (found, target) = (selection.columns.len(), &insert.target);
+            let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+            let problem = format!("the query has {found} columns, but `{target}` takes {}", columns.len());
+            return Err(insert
+                .query
+                .place()
+                .error(problem)
+                .hint(format!("they go by position into: {}", names.join(", "))));
+        }
+        let fits = selection.columns.iter().zip(columns).all(|(from, to)| widens(&from.kind, &to.kind));
+        Ok(fits.then_some(selection))
+    }
+}
+
+/// A sink checks its own key for nulls.
+fn is_same_column(from: &Column, to: &Column, target: &DeclaredSchema) -> bool {
+    let needs_check = from.nullable && !to.nullable && !target.primary_key.contains(&to.name);
+    from.name == to.name && from.kind == to.kind && from.comment == to.comment && !needs_check
+}
+
+/// The columns that the query gives, and for each column of the table its name there or a constant.
+fn assignments(insert: &Insert, whole: &DeclaredSchema) -> Result<(DeclaredSchema, Vec<Value>)> {
+    let names = || whole.columns.iter().map(|column| column.name.as_str());
+    let mut picks: Vec<Option<Value>> = vec![None; whole.columns.len()];
+    let free_index = |name: &Name, picks: &[Option<Value>]| {
+        let unknown = || name.at.error(format!("`{}` has no column `{name}` that can be written", insert.target));
+        match position_of(&name.to_string(), names()) {
+            Some(index) if picks[index].is_some() => Err(name.at.error(format!("`{name}` is given twice"))),
+            found => found.ok_or_else(|| with_suggestion(unknown(), name.last(), names())),
+        }
+    };
+    for (name, value) in &insert.fixed {
+        let index = free_index(name, &picks)?;
+        let constant = literals::literal(value, &whole.columns[index])?;
+        picks[index] =
+            Some(json!([constant.ok_or_else(|| value.place().error("a partition's value must be a literal"))?]));
+    }
+    let mut given = whole.clone();
+    given.columns.clear();
+    let unlisted: Vec<_> =
+        (0..picks.len()).filter(|index| insert.columns.is_empty() && picks[*index].is_none()).collect();
+    for listed in insert.columns.iter().map(Ok).chain(unlisted.into_iter().map(Err)) {
+        let index = listed.map_or_else(Ok, |name| free_index(name, &picks))?;
+        picks[index] = Some(whole.columns[index].name.as_str().into());
+        given.columns.push(whole.columns[index].clone());
+    }
+    if let Some((column, _)) =
+        whole.columns.iter().zip(&picks).find(|(column, pick)| pick.is_none() && !column.nullable)
+    {
+        return Err(insert.target.at.error(format!("`{}` is NOT NULL, so it needs a value", column.name)));
+    }
+    if given.columns.len() < whole.columns.len() {
+        given.primary_key.clear();
+    }
+    Ok((given, picks.into_iter().map(|pick| pick.unwrap_or_else(|| json!([null]))).collect()))
+}

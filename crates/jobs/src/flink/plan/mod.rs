@@ -1,0 +1,214 @@
+//! Queries and inserts to the steps of a job.
+
+mod insert;
+mod literals;
+mod plain;
+mod references;
+mod rewrite;
+
+use frazil_core::job::{Job, Step};
+use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+use frazil_core::{Mode, Result, Role};
+pub use plain::final_limit;
+pub use references::Reference;
+use rewrite::Rewriter;
+use serde_json::{Value, json};
+
+use super::builtin::{COLUMNS, VALUES};
+use super::catalog::{Catalogs, Object, Scope};
+use super::connectors::{self, schema_option};
+use super::syntax::{Fragment, Place};
+use super::{Settings, TableDefinition};
+
+pub const SQL: &str = "Sql";
+
+pub struct Planner<'a> {
+    catalogs: &'a Catalogs<'a>,
+    settings: &'a Settings,
+    /// Where names are looked for.
+    pub scope: &'a Scope,
+    job: Job,
+    reads: Vec<TableDefinition>,
+}
+
+/// Some columns of one table.
+struct Selection {
+    table: TableDefinition,
+    /// Named as in the result. Empty for all those of a table that declares none.
+    columns: Vec<Column>,
+    /// The table's name for each.
+    picks: Vec<String>,
+}
+
+impl Selection {
+    fn is_whole(&self) -> bool {
+        let declared = self.table.read_schema().columns;
+        let names = || self.columns.iter().map(|column| &column.name);
+        declared.iter().map(|column| &column.name).eq(names()) && names().eq(&self.picks)
+    }
+
+    /// The table's primary key under the names of `columns`, or nothing if a part of it is left out.
+    fn key_as(&self, columns: &[Column]) -> Vec<String> {
+        let renamed = |key: &String| Some(columns.get(self.picks.iter().position(|pick| pick == key)?)?.name.clone());
+        self.table.primary_key.iter().map(renamed).collect::<Option<_>>().unwrap_or_default()
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(catalogs: &'a Catalogs<'a>, settings: &'a Settings) -> Self {
+        Self { catalogs, settings, scope: &catalogs.current, job: Job::default(), reads: Vec::new() }
+    }
+
+    /// Adds the steps of a query, and returns the stream of its rows. The reader applies its [`final_limit`].
+    pub fn query(&mut self, query: &Fragment) -> Result<String> {
+        let Some(selection) = self.selection(query)? else { return self.sql(query, None) };
+        let stream = self.read(&selection.table, true)?;
+        if selection.is_whole() {
+            return Ok(stream);
+        }
+        let mut schema = DeclaredSchema::default();
+        schema.primary_key = selection.key_as(&selection.columns);
+        schema.columns.clone_from(&selection.columns);
+        schema.columns.iter_mut().for_each(|column| column.nullable = true);
+        self.columns(stream, &schema, json!(selection.picks), &query.place())
+    }
+
+    /// Whether the tables that a query names exist.
+    pub fn check_names(catalogs: &Catalogs, query: &Fragment) -> Result<()> {
+        Rewriter::new(catalogs).rewrite(query, &catalogs.current).map(drop)
+    }
+
+    /// The job, in batch mode if that was asked for or every input has an end.
+    pub fn finish(mut self, name: &str) -> Result<Job> {
+        let tables = || self.reads.iter();
+        let endless = tables().find(|table| !connectors::is_bounded(table));
+        let is_iceberg =
+            |table: &&TableDefinition| connectors::connector_of(table).is_some_and(|name| name == "iceberg");
+        // The Iceberg source goes by the job's mode, so the hint must agree with it.
+        let is_streaming = endless.is_some() && !self.settings.batch;
+        let at_odds = tables().filter(is_iceberg).find(|table| connectors::is_bounded(table) == is_streaming);
+        if let Some((table, endless)) = at_odds.zip(endless) {
+            let (name, other) = (&table.name, &endless.name);
+            return Err(if is_streaming {
+                table.error(format!("`{name}` is read once, but `{other}` has no end")).hint(format!(
+                    "SET 'execution.runtime-mode' = 'batch' to read both as they are now, or follow `{name}` with \
+                     /*+ OPTIONS('streaming' = 'true') */"
+                ))
+            } else {
+                table.error(format!("`{name}` is to be followed as a stream, but the runtime mode is batch"))
+            });
+        }
+        self.job.mode = if is_streaming { Mode::Streaming } else { Mode::Batch };
+        self.job.name = self.settings.name.as_deref().unwrap_or(name).to_owned();
+        self.job.settings = self.settings.job.clone();
+        Ok(self.job)
+    }
+
+    fn selection(&self, query: &Fragment) -> Result<Option<Selection>> {
+        let found = references::find(query)?;
+        let [reference] = &found.tables[..] else { return Ok(None) };
+        let Object::Table(table) = self.catalogs.referred_to(reference, self.scope)? else { return Ok(None) };
+        let Some(picks) = plain::picks(query, reference, &table)? else { return Ok(None) };
+        let column = |pick: &plain::Pick| {
+            let mut column = table.columns.iter().find(|column| column.column.name == pick.column)?.column.clone();
+            column.name.clone_from(&pick.alias);
+            Some(column)
+        };
+        let columns = picks.iter().filter_map(column).collect();
+        Ok(Some(Selection { columns, picks: picks.into_iter().map(|pick| pick.column).collect(), table: *table }))
+    }
+
+    /// The stream of a table's rows. `whole_changes` asks an upsert topic for old values, which costs memory.
+    fn read(&mut self, table: &TableDefinition, whole_changes: bool) -> Result<String> {
+        const OLD_VALUES: &str = "upsert_old_values";
+        let mut step = connectors::source_step(table)?;
+        let refuses_schema = self
+            .catalogs
+            .connector(Role::Source, table, &step)?
+            .is_some_and(|spec| spec.options.iter().all(|option| option.name != "schema"));
+        let fits_itself = !refuses_schema || table.source.is_some() || step.options.shift_remove("schema").is_none();
+        let is_twin = |other: &Step| {
+            let mut other = other.clone();
+            other.options.shift_remove(OLD_VALUES);
+            same(&other, &step)
+        };
+        let twin = self.job.sources.iter().position(is_twin);
+        let index = twin.unwrap_or_else(|| {
+            step.output = self.stream_name(&table.name);
+            self.reads.push(table.clone());
+            self.job.sources.push(step);
+            self.job.sources.len() - 1
+        });
+        let source = &mut self.job.sources[index];
+        if whole_changes && connectors::connector_of(table).is_some_and(|name| name == "upsert-kafka") {
+            source.options.insert(OLD_VALUES.to_owned(), true.into());
+        }
+        let (stream, schema) = (source.output.clone(), table.read_schema());
+        match &table.at {
+            Some(at) if !fits_itself => {
+                self.columns(stream, &schema, schema.columns.iter().map(|column| &*column.name).collect(), at)
+            }
+            _ => Ok(stream),
+        }
+    }
+
+    fn sql(&mut self, query: &Fragment, output: Option<&DeclaredSchema>) -> Result<String> {
+        let (mut rewriter, at) = (Rewriter::new(self.catalogs), query.place());
+        let text = rewriter.rewrite(query, self.scope)?;
+        let (mut names, mut inputs) = (Vec::new(), Vec::new());
+        for (name, table) in rewriter.inputs {
+            inputs.push(self.read(&table, true)?);
+            names.push(name);
+        }
+        if inputs.is_empty() {
+            let mut schema = DeclaredSchema::default();
+            schema.columns.push(Column::new("unused", ColumnType::Boolean));
+            inputs.push(self.values(&schema, vec![json!([null])], &at)?);
+            names.push("no table".to_owned());
+        }
+        let options = json!({"query": text, "tables": names, "output_schema": output.map(schema_option).transpose()?});
+        Ok(self.transform(SQL, options, inputs, &at))
+    }
+
+    fn values(&mut self, schema: &DeclaredSchema, rows: Vec<Value>, at: &Place) -> Result<String> {
+        let step = self.step(VALUES, json!({"schema": schema_option(schema)?, "rows": rows}), at);
+        self.job.sources.push(step.clone());
+        Ok(step.output)
+    }
+
+    fn columns(&mut self, input: String, schema: &DeclaredSchema, picks: Value, at: &Place) -> Result<String> {
+        Ok(self.transform(COLUMNS, json!({"schema": schema_option(schema)?, "picks": picks}), vec![input], at))
+    }
+
+    fn transform(&mut self, connector: &str, options: Value, inputs: Vec<String>, at: &Place) -> String {
+        let mut step = self.step(connector, options, at);
+        step.inputs = inputs;
+        self.job.transforms.push(step.clone());
+        step.output
+    }
+
+    fn step(&self, connector: &str, options: Value, at: &Place) -> Step {
+        let mut step = Step::default();
+        (step.connector, step.output, step.location) =
+            (connector.to_owned(), self.stream_name(connector), at.location());
+        if let Value::Object(options) = options {
+            step.options = options;
+        }
+        step
+    }
+
+    fn stream_name(&self, wanted: &str) -> String {
+        unused_name(wanted, self.job.sources.iter().chain(&self.job.transforms).map(|step| step.output.as_str()))
+    }
+}
+
+fn same(one: &Step, other: &Step) -> bool {
+    one.connector == other.connector && one.options == other.options && one.bad_records == other.bad_records
+}
+
+/// `wanted`, with a number after it if it is taken in any letter case.
+fn unused_name<'a>(wanted: &str, taken: impl Iterator<Item = &'a str>) -> String {
+    let taken: std::collections::HashSet<_> = taken.map(str::to_lowercase).collect();
+    let mut names = std::iter::once(wanted.to_owned()).chain((2..).map(|number| format!("{wanted}_{number}")));
+    names.find(|name| !taken.contains(&name.to_lowercase())).unwrap_or_default()
+}

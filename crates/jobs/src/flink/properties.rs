@@ -1,0 +1,124 @@
+//! The options of a `WITH` clause or a hint.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use frazil_core::{Error, Result, secrets, suggest};
+use indexmap::IndexMap;
+
+use super::syntax::Place;
+
+/// Flink-style options. It has no `Debug`, since some are secret.
+#[derive(Clone, Default)]
+pub struct Properties(IndexMap<String, (String, Option<Place>)>);
+
+/// Whether an option holds a secret. The word `key` in most of Flink's options means a message's key.
+pub(super) fn is_secret(name: &str) -> bool {
+    let harmless = ["null-key", "keys", "key_f", "key.f"].iter().any(|part| name.contains(part));
+    let name = name.strip_prefix("key.").unwrap_or(name);
+    !harmless && name != "key" && !name.starts_with("fields.") && secrets::is_secret_name(name)
+}
+
+impl Properties {
+    /// Adds or replaces an option. If it is a secret, logs and errors hide its value from now on.
+    pub fn insert(&mut self, key: &str, value: &str) {
+        self.insert_at(key, value, None);
+    }
+
+    pub(super) fn insert_at(&mut self, key: &str, value: &str, at: Option<Place>) {
+        let is_switch = value.parse::<bool>().is_ok();
+        if is_secret(key) && !is_switch {
+            secrets::register(value)
+        } else {
+            secrets::register_url(value)
+        }
+        self.0.insert(key.to_owned(), (value.to_owned(), at));
+    }
+
+    /// An option's value.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|(value, _)| value.as_str())
+    }
+
+    /// The options in the order written.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, (value, _))| (key.as_str(), value.as_str()))
+    }
+
+    pub(super) fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    pub(super) fn place(&self, key: &str) -> Option<&Place> {
+        self.0.get(key)?.1.as_ref()
+    }
+
+    /// The options that begin with `prefix`, each with the rest of its name.
+    pub(super) fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value)))
+    }
+
+    pub(super) fn error(&self, key: &str, message: impl Display) -> Error {
+        self.place(key).into_iter().fold(Error::config(message).option(key), Error::context)
+    }
+
+    pub(super) fn required(&self, key: &str) -> Result<&str> {
+        self.get(key).ok_or_else(|| self.error("connector", format!("the option '{key}' is required")).option(key))
+    }
+
+    /// An option's value as `read` makes it; `takes` says what it should have been.
+    pub(super) fn parsed<T>(&self, key: &str, takes: &str, read: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let invalid = |value| self.error(key, format!("the option '{key}' takes {takes}, not '{value}'"));
+        self.get(key).map(|value| read(value.trim()).ok_or_else(|| invalid(value))).transpose()
+    }
+
+    pub(super) fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parsed(key, "true or false", |value| value.to_lowercase().parse().ok())
+    }
+
+    pub(super) fn integer(&self, key: &str) -> Result<Option<i64>> {
+        self.parsed(key, "a whole number", |value| value.parse().ok())
+    }
+
+    /// Milliseconds unless a unit follows.
+    pub(super) fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        let millis = |value: &str| value.parse().ok().or_else(|| crate::seatunnel::flink_milliseconds(value));
+        self.parsed(key, "a duration such as '10 s'", |value| millis(value).map(Duration::from_millis))
+    }
+
+    /// What stands beside the option's value, which may be in any case.
+    pub(super) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let names = || choices.iter().map(|(name, _)| *name);
+        let chosen = |value: &str| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, it)| *it);
+        self.parsed(key, &format!("one of {}", names().collect::<Vec<_>>().join(", ")), chosen)
+            .map_err(|error| with_suggestion(error, self.get(key).unwrap_or_default(), names()))
+    }
+
+    /// Fails for an option that is not among `known`, where a name that ends with a dot stands for all that follow it.
+    pub(super) fn check_keys(&self, known: &[impl AsRef<str>]) -> Result<()> {
+        let known = || known.iter().map(AsRef::as_ref);
+        let is_known = |key: &str| known().any(|name| name == key || (name.ends_with('.') && key.starts_with(name)));
+        let Some((key, _)) = self.iter().find(|(key, _)| !is_known(key)) else { return Ok(()) };
+        let all = format!("the options are: {}", known().collect::<Vec<_>>().join(", "));
+        Err(with_suggestion(self.error(key, format!("unknown option '{key}'")).hint(all), key, known()))
+    }
+}
+
+/// The error with a "did you mean", if a candidate is near.
+pub(super) fn with_suggestion<'a>(error: Error, typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Error {
+    let candidates: Vec<_> = candidates.into_iter().collect();
+    let completed = || candidates.iter().copied().find(|name| !typed.is_empty() && name.starts_with(typed));
+    suggest(typed, candidates.iter().copied())
+        .or_else(completed)
+        .into_iter()
+        .fold(error, |error, near| error.hint(format!("did you mean `{near}`?")))
+}
+
+/// The index of the one name that is `wanted` exactly, or else ignoring case.
+pub(super) fn position_of<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| {
+        let wanted = wanted.to_lowercase();
+        let mut alike = names.enumerate().filter(|(_, name)| name.to_lowercase() == wanted);
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
+    })
+}

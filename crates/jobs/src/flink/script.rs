@@ -1,0 +1,84 @@
+//! A script as a job.
+
+use std::path::Path;
+
+use frazil_core::engine::Registry;
+use frazil_core::job::Job;
+use frazil_core::{Error, Result};
+
+use super::catalog::{Catalogs, Object, Scope};
+use super::ddl::Creation;
+use super::plan::Planner;
+use super::session::job_name;
+use super::syntax::{Command, Insert, Statement, statements};
+use super::{Session, Settings};
+use crate::Variables;
+
+/// Whether a job file is SQL, going by its name.
+pub fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
+}
+
+/// The statements of a file.
+pub fn read_statements(path: &Path, variables: &Variables) -> Result<Vec<Statement>> {
+    statements(&crate::hocon::read(path)?, Some(&path.display().to_string()), Some(variables))
+}
+
+/// One job of all a script's inserts. Without a `registry`, each table that it names must be declared in it.
+pub fn job(statements: &[Statement], file: &str, registry: Option<&Registry>) -> Result<Job> {
+    let mut session =
+        Session { catalogs: Catalogs::new(registry), settings: Settings::default(), creation: Creation::BySinks };
+    let inserts = session.declare(statements)?;
+    if inserts.is_empty() {
+        return Err(Error::config("the script has no INSERT").context(file).hint("run it with `frazil sql -f`"));
+    }
+    let (mut planner, mut targets) = (Planner::new(&session.catalogs, &session.settings), Vec::new());
+    for (scope, insert) in &inserts {
+        planner.scope = scope;
+        targets.push(planner.insert(insert)?);
+    }
+    planner.finish(&job_name(targets))
+}
+
+impl Session<'_> {
+    /// Defines the tables of a job script, and changes nothing outside the session.
+    pub fn add_tables_of_script(&mut self, statements: &[Statement]) -> Result<()> {
+        let (creation, settings) = (std::mem::replace(&mut self.creation, Creation::BySinks), self.settings.clone());
+        let declared = self.declare(statements);
+        // Under the job's name, an insert would move the job's positions.
+        (self.creation, self.settings) = (creation, settings);
+        self.catalogs.objects.retain(|_, object| !matches!(object, Object::Table(table) if table.catalog.is_some()));
+        declared.map(drop)
+    }
+
+    /// Carries out the definitions, and returns the inserts, each with the database that was in use.
+    fn declare(&mut self, statements: &[Statement]) -> Result<Vec<(Scope, Insert)>> {
+        let mut inserts = Vec::new();
+        for statement in statements {
+            let found = match &statement.command {
+                Command::Inserts(found) => found.clone(),
+                Command::CreateTable(create) => Vec::from_iter(self.create_table(create)?),
+                Command::Drop { .. } | Command::CreateView { replace: true, .. } if !inserts.is_empty() => {
+                    return Err(statement
+                        .at
+                        .error("a job's inserts run together, so nothing can be dropped or replaced after one"));
+                }
+                Command::CreateView { .. }
+                | Command::CreateDatabase { .. }
+                | Command::CreateCatalog { .. }
+                | Command::Drop { .. }
+                | Command::UseCatalog(_)
+                | Command::Use(_)
+                | Command::Set(..)
+                | Command::Reset(_)
+                | Command::AddJar => self.execute(statement).map(|_| Vec::new())?,
+                _ => {
+                    let refused = statement.at.error("a job holds only definitions, settings and inserts");
+                    return Err(refused.hint("run queries with `frazil sql -f`"));
+                }
+            };
+            inserts.extend(found.into_iter().map(|insert| (self.catalogs.current.clone(), insert)));
+        }
+        Ok(inserts)
+    }
+}

@@ -1,0 +1,226 @@
+//! Statements to what they do.
+
+use frazil_core::engine::Registry;
+use frazil_core::job::Job;
+use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
+use frazil_core::{Batch, Error, Result, Table, log};
+
+use super::builtin::Results;
+use super::catalog::{Catalogs, Object};
+use super::ddl::Creation;
+use super::plan::{Planner, final_limit};
+use super::syntax::{Command, CreateTable, Fragment, Insert, Name, Script, Statement, type_name};
+use super::{Properties, Settings, TableDefinition, listings};
+
+/// What is left for the shell to do about a statement.
+pub enum Action {
+    /// Nothing.
+    Done,
+    /// Show these rows in full.
+    Listing(Batch),
+    /// Run this job, and show its results.
+    Query(Box<Query>),
+    /// Show these steps and then, if there is a query, its results.
+    Explain(Batch, Option<Box<Query>>),
+    /// Run this job.
+    Insert(Box<Job>),
+    /// List the jobs that it runs.
+    ShowJobs,
+    /// Stop the job with this id.
+    StopJob(String),
+    /// List the statements.
+    Help,
+    /// Clear the screen.
+    Clear,
+    /// End.
+    Quit,
+}
+
+/// A job whose rows come back to this process.
+pub struct Query {
+    /// The job. It stores no position.
+    pub job: Job,
+    /// Where its rows come.
+    pub results: Results,
+    /// How many rows are wanted. The job may give more, or never end.
+    pub limit: Option<u64>,
+}
+
+/// The catalogs and settings that statements build up.
+pub struct Session<'r> {
+    pub(super) catalogs: Catalogs<'r>,
+    pub(super) settings: Settings,
+    pub(super) creation: Creation,
+}
+
+impl<'r> Session<'r> {
+    /// An empty session. `registry` must have [`super::plugin`] linked in.
+    pub fn new(registry: &'r Registry) -> Self {
+        Self { catalogs: Catalogs::new(Some(registry)), settings: Settings::default(), creation: Creation::Now }
+    }
+
+    /// The settings as they are now.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Defines the tables of a SeaTunnel job.
+    pub fn add_tables_of(&mut self, job: &Job) -> Result<()> {
+        self.catalogs.add_tables_of(job)
+    }
+
+    /// The names of the catalogs, databases, tables and columns that the session holds, for completion.
+    pub fn names(&self) -> Vec<String> {
+        let Catalogs { catalogs, databases, objects, .. } = &self.catalogs;
+        let columns = objects.values().flat_map(|object| match object {
+            Object::Table(table) => table.columns.iter().map(|column| &column.column.name).collect(),
+            Object::View(view) => Vec::from_iter(&view.columns),
+        });
+        let own = catalogs.keys().chain(databases.iter().map(|scope| &scope.database));
+        own.chain(objects.keys().map(|path| &path.name)).chain(columns).cloned().collect()
+    }
+
+    /// Whether typed text may hold a secret, and so must not be saved.
+    pub fn holds_secret(&self, text: &str) -> bool {
+        super::syntax::holds_secret(text, &self.catalogs.secret_options())
+    }
+
+    /// Carries out a statement as far as that moves no rows.
+    pub fn execute(&mut self, statement: &Statement) -> Result<Action> {
+        let (catalogs, creation, at) = (&mut self.catalogs, self.creation, &statement.at);
+        match &statement.command {
+            Command::CreateTable(create) => {
+                let insert = self.create_table(create)?;
+                return insert
+                    .map_or(Ok(Action::Done), |insert| Ok(Action::Insert(self.insert_job(&[insert])?.into())));
+            }
+            Command::CreateView { name, if_not_exists, replace, columns, query } => {
+                let path = catalogs.path(name, &catalogs.current)?;
+                let replaces = *replace && matches!(catalogs.objects.get(&path), Some(Object::View(_)));
+                let path = if replaces { Some(path) } else { catalogs.new_path(name, *if_not_exists, creation)? };
+                path.into_iter().try_for_each(|path| catalogs.create_view(path, columns, query))?;
+            }
+            Command::CreateDatabase { name, if_not_exists } => {
+                catalogs.create_database(name, *if_not_exists, creation)?
+            }
+            Command::CreateCatalog { name, if_not_exists, properties } => {
+                catalogs.create_catalog(name, *if_not_exists, properties)?;
+            }
+            Command::Drop { kind, name, if_exists, cascade } => {
+                catalogs.drop(*kind, name, *if_exists, *cascade, creation)?
+            }
+            Command::UseCatalog(name) => catalogs.use_catalog(name)?,
+            Command::Use(name) => catalogs.current = catalogs.database(name, creation)?,
+            Command::Set(key, value) => self.settings.set(key, value, at)?,
+            Command::Reset(key) => self.settings.reset(key.as_deref())?,
+            Command::AddJar => log::warn!("{at}: ADD JAR has no effect, since connectors are plugins"),
+            Command::Show { listing, within, pattern } => {
+                return listings::show(catalogs, &self.settings, *listing, within.as_ref(), pattern.as_ref())
+                    .map(Action::Listing);
+            }
+            Command::ShowCreate(name) => {
+                let (path, object) = catalogs.find(name, &catalogs.current)?;
+                return listings::show_create(catalogs, &path, &object).map(Action::Listing);
+            }
+            Command::Describe(name) => return listings::describe(&self.described(name)?).map(Action::Listing),
+            Command::Query(query) => {
+                let (mut job, stream) = self.query(query)?;
+                let results = Results::attach(&mut job, &stream);
+                return Ok(Action::Query(Box::new(Query { job, results, limit: final_limit(query) })));
+            }
+            Command::Inserts(inserts) => return Ok(Action::Insert(self.insert_job(inserts)?.into())),
+            Command::Explain(command) => return self.explain(command),
+            Command::ShowJobs => return Ok(Action::ShowJobs),
+            Command::StopJob(id) => return Ok(Action::StopJob(id.trim().to_owned())),
+            Command::Help => return Ok(Action::Help),
+            Command::Clear => return Ok(Action::Clear),
+            Command::Quit => return Ok(Action::Quit),
+        }
+        Ok(Action::Done)
+    }
+
+    /// The insert that fills the table, if the statement has a query.
+    pub(super) fn create_table(&mut self, create: &CreateTable) -> Result<Option<Insert>> {
+        let Some(path) = self.catalogs.new_path(&create.name, create.if_not_exists, self.creation)? else {
+            return Ok(None);
+        };
+        let mut create = create.clone();
+        let mut columns = Vec::new();
+        if let Some(query) = &create.query {
+            let table = &mut create.definition;
+            // A column that is declared too keeps its declared type.
+            for column in TableDefinition::default().with_schema(declared(&self.columns_of(query)?)?).columns {
+                let name = column.column.name.clone();
+                let own = table.columns.iter().position(|own| own.column.name == name);
+                let column = own.map_or(column, |index| table.columns.remove(index));
+                table.columns.push(column);
+                columns.push(Name { parts: vec![name], at: query.place() });
+            }
+        }
+        self.catalogs.create_table(path, &create, self.creation)?;
+        let CreateTable { name: target, query, .. } = create;
+        Ok(query.map(|query| Insert {
+            target,
+            overwrite: false,
+            hints: Properties::default(),
+            fixed: Vec::new(),
+            columns,
+            query,
+        }))
+    }
+
+    /// In the shell, only a job that the user has named goes on from stored positions.
+    pub(super) fn insert_job(&self, inserts: &[Insert]) -> Result<Job> {
+        let mut planner = Planner::new(&self.catalogs, &self.settings);
+        let targets = inserts.iter().map(|insert| planner.insert(insert)).collect::<Result<_>>()?;
+        let mut job = planner.finish(&job_name(targets))?;
+        job.forgets_positions = self.settings.name.is_none();
+        Ok(job)
+    }
+
+    /// A job with no sink yet, and the stream of its result.
+    pub(super) fn query(&self, query: &Fragment) -> Result<(Job, String)> {
+        let mut planner = Planner::new(&self.catalogs, &self.settings);
+        let stream = planner.query(query)?;
+        let mut job = planner.finish("query")?;
+        job.forgets_positions = true;
+        Ok((job, stream))
+    }
+
+    fn columns_of(&self, query: &Fragment) -> Result<Table> {
+        let (job, stream) = self.query(query)?;
+        Results::probe(job, &stream, self.catalogs.registry()?)
+    }
+
+    /// The table or view with the type of every column.
+    fn described(&self, name: &Name) -> Result<TableDefinition> {
+        let (path, object) = self.catalogs.find(name, &self.catalogs.current)?;
+        let mut table = if let Object::Table(table) = object { *table } else { TableDefinition::default() };
+        if !table.columns.is_empty() && !table.columns.iter().any(|column| column.is_computed()) {
+            return Ok(table);
+        }
+        let everything = Fragment::whole(Script::new(&format!("SELECT * FROM {}", path.quoted()), None)?);
+        let found = declared(&self.columns_of(&everything)?)?;
+        for (column, found) in table.columns.iter_mut().zip(&found.columns).filter(|(column, _)| column.is_computed()) {
+            column.spelling = type_name(&found.kind);
+        }
+        Ok(if table.columns.is_empty() { table.with_schema(found) } else { table })
+    }
+}
+
+/// Flink's name for a job that writes these tables.
+pub(super) fn job_name(mut targets: Vec<String>) -> String {
+    targets.sort();
+    targets.dedup();
+    format!("insert-into_{}", targets.join(","))
+}
+
+pub(super) fn declared(table: &Table) -> Result<DeclaredSchema> {
+    let mut schema = DeclaredSchema::default();
+    for field in table.schema.fields() {
+        let untyped = || Error::config(format!("the column `{}` has a type that no table can hold", field.name()));
+        schema.columns.push(Column::new(field.name(), ColumnType::from_arrow(field.data_type()).ok_or_else(untyped)?));
+    }
+    schema.primary_key.clone_from(&table.primary_key);
+    Ok(schema)
+}

@@ -1,0 +1,142 @@
+//! What `SET` changes.
+
+use std::time::Duration;
+
+use frazil_core::{Result, job, log};
+
+use super::Properties;
+use super::properties::{is_secret, with_suggestion};
+use super::syntax::Place;
+
+const RESULT_MODE: &str = "sql-client.execution.result-mode";
+const RUNTIME_MODE: &str = "execution.runtime-mode";
+const NAME: &str = "pipeline.name";
+const DML_SYNC: &str = "table.dml-sync";
+const WIDTH: &str = "table.display.max-column-width";
+const OLD_WIDTH: &str = "sql-client.display.max-column-width";
+const INTERVAL: &str = "execution.checkpointing.interval";
+const TIMEOUT: &str = "execution.checkpointing.timeout";
+const MIN_PAUSE: &str = "execution.checkpointing.min-pause";
+const TIME_ZONE: &str = "table.local-time-zone";
+const THREADS: &str = "job.threads";
+/// Keys under these names tune Flink's cluster, state or planner.
+const FLINK_FAMILIES: [&str; 11] = [
+    "execution",
+    "jobmanager",
+    "parallelism",
+    "pipeline",
+    "rest",
+    "restart-strategy",
+    "sql-client",
+    "state",
+    "table",
+    "taskmanager",
+    "yarn",
+];
+
+/// How the shell shows a query's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResultMode {
+    /// The rows as they stand, with every change applied.
+    Table,
+    /// Each change, with its kind.
+    Changelog,
+    /// Each change of a stream with its kind, and the result of a batch without.
+    Tableau,
+}
+
+/// A session's settings.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How results are shown.
+    pub result_mode: ResultMode,
+    /// Longer values are cut short in a table.
+    pub max_column_width: usize,
+    /// Whether the shell waits for an insert that has no end.
+    pub waits_for_inserts: bool,
+    /// Whether every input is read as it is now, even one that has no end.
+    pub batch: bool,
+    pub(super) name: Option<String>,
+    pub(super) job: job::Settings,
+    written: Properties,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            result_mode: ResultMode::Table,
+            max_column_width: 30,
+            waits_for_inserts: false,
+            batch: false,
+            name: None,
+            job: job::Settings::default(),
+            written: Properties::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The keys that have an effect.
+    pub const KEYS: [&str; 11] =
+        [RESULT_MODE, RUNTIME_MODE, NAME, DML_SYNC, WIDTH, OLD_WIDTH, INTERVAL, TIMEOUT, MIN_PAUSE, TIME_ZONE, THREADS];
+
+    pub(super) fn set(&mut self, key: &str, value: &str, at: &Place) -> Result<()> {
+        if !Self::KEYS.contains(&key) {
+            let is_slip = Self::KEYS.iter().any(|known| strsim::osa_distance(known, key) <= 2);
+            if is_slip || !key.split('.').next().is_some_and(|family| FLINK_FAMILIES.contains(&family)) {
+                let all = format!("the settings are: {}", Self::KEYS.join(", "));
+                return Err(with_suggestion(at.error(format!("unknown setting '{key}'")).hint(all), key, Self::KEYS));
+            }
+            log::warn!("{at}: '{key}' only concerns Flink, and has no effect");
+        }
+        let mut written = self.written.clone();
+        written.insert_at(key, value, Some(at.clone()));
+        Self::read(written).map(|settings| *self = settings)
+    }
+
+    pub(super) fn reset(&mut self, key: Option<&str>) -> Result<()> {
+        let mut written = Properties::default();
+        let kept = self.written.iter().filter(|(other, _)| key.is_some_and(|key| key != *other));
+        kept.for_each(|(key, value)| written.insert(key, value));
+        Self::read(written).map(|settings| *self = settings)
+    }
+
+    /// What was set, with secrets hidden.
+    pub(super) fn listed(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.written.iter().map(|(key, value)| (key, if is_secret(key) { "***" } else { value }))
+    }
+
+    fn read(written: Properties) -> Result<Self> {
+        let mut settings = Self::default();
+        let modes =
+            [("table", ResultMode::Table), ("changelog", ResultMode::Changelog), ("tableau", ResultMode::Tableau)];
+        settings.result_mode = written.choice(RESULT_MODE, &modes)?.unwrap_or(settings.result_mode);
+        let runtime_modes = [("streaming", false), ("batch", true), ("automatic", false)];
+        settings.batch = written.choice(RUNTIME_MODE, &runtime_modes)?.unwrap_or_default();
+        settings.waits_for_inserts = written.flag(DML_SYNC)?.unwrap_or_default();
+        settings.name = written.parsed(NAME, "a name", |name| (!name.is_empty()).then(|| name.to_owned()))?;
+        written.choice(TIME_ZONE, &["UTC", "Etc/UTC", "GMT", "Z", "+00:00"].map(|zone| (zone, ())))?;
+        let between = |key, least: usize, most: usize| {
+            let takes = format!("a whole number from {least} to {most}");
+            written.parsed(key, &takes, |value| value.parse().ok().filter(|number| (least..=most).contains(number)))
+        };
+        let width = between(WIDTH, 6, 10_000)?.or(between(OLD_WIDTH, 6, 10_000)?);
+        settings.max_column_width = width.unwrap_or(settings.max_column_width);
+
+        let job = &mut settings.job;
+        job.threads = between(THREADS, 1, 1024)?;
+        let (shortest, longest) = (Duration::from_millis(1), Duration::from_secs(365 * 86_400));
+        for (key, setting, least) in [
+            (INTERVAL, &mut job.checkpoint_interval, shortest),
+            (TIMEOUT, &mut job.checkpoint_timeout, shortest),
+            (MIN_PAUSE, &mut job.checkpoint_min_pause, Duration::ZERO),
+        ] {
+            *setting = written.duration(key)?.unwrap_or(*setting);
+            if !(least..=longest).contains(setting) {
+                return Err(written.error(key, format!("'{key}' must be between {least:?} and a year")));
+            }
+        }
+        Ok(Self { written, ..settings })
+    }
+}

@@ -1,0 +1,13 @@
+//! Text to statements. A query is not parsed here: it stays a run of tokens, for the plugin `transform-sql`.
+
+mod create_table;
+mod cursor;
+mod lexer;
+mod statement;
+mod types;
+
+pub use create_table::{CreateTable, Feature, Merge};
+pub use cursor::{Cursor, Fragment, Name};
+pub use lexer::{Kind, Place, Script, quote_name, quote_text};
+pub use statement::{Command, Insert, Listing, ObjectKind, Pattern, Statement, holds_secret, is_complete, statements};
+pub use types::{parse_type, type_name};
