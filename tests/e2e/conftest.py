@@ -26,6 +26,7 @@ from harness.catalogs import CatalogTable
 from harness.checkout import Checkout
 from harness.gateway import Gateway, make_certificate
 from harness.kafka import Kafka
+from harness.server import Server
 from harness.tables import Table
 from labkit import services
 
@@ -118,3 +119,11 @@ def refusing_host() -> Iterator[str]:
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def server(frazil: runner.Frazil) -> Iterator[Server]:
+    """A running server on a port of its own, which this test's `frazil` talks to."""
+    started = Server(frazil)
+    yield started
+    started.process.kill()

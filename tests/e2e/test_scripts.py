@@ -106,8 +106,8 @@ def test_seatunnel_sh_builds_a_missing_runner_and_translates_its_flags(frazil, c
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
-        (["-m", "cluster"], "use -m local"),
-        (["--async"], "SeaTunnel cluster"),
+        (["-m", "yarn"], "takes local or cluster"),
+        (["-cn"], "SeaTunnel cluster"),
         (["-r", "123"], "always resumes"),
         (["-s", "123"], "SIGTERM"),
         (["--colour"], "unknown argument"),

@@ -1,5 +1,6 @@
 //! The `frazil` command. Data goes to standard output, and all else to standard error.
 
+mod audit;
 mod demo;
 mod init;
 mod job_file;
@@ -7,13 +8,15 @@ mod maintain;
 mod plugins;
 mod run;
 mod screen;
+mod service;
+mod sql;
 mod units;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use frazil_core::engine::Registry;
 use frazil_core::{Error, Result};
 use log::LevelFilter;
@@ -37,6 +40,11 @@ struct Arguments {
     #[arg(default_value = "info", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|name| name.parse::<LevelFilter>()))]
     log: LevelFilter,
+
+    /// How log lines look; json is one object a line
+    #[arg(long, global = true, env = "FRAZIL_LOG_FORMAT", value_name = "FORMAT", display_order = 100)]
+    #[arg(default_value = "text", ignore_case = true)]
+    log_format: screen::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -47,18 +55,26 @@ enum Command {
     Run(run::Arguments),
     /// Check a job without moving data
     Check(job_file::CheckArguments),
+    /// Run SQL statements, or open a shell for them
+    Sql(sql::Arguments),
+    /// Compare a job's tables with its topics; safe beside the running job
+    Audit(job_file::JobFile),
     /// Compact and clean a job's tables now; safe beside the running job
     Maintain(maintain::Arguments),
     /// List, describe, install and remove plugins
     #[command(subcommand)]
     Plugins(plugins::Command),
     /// Stream sample orders from an embedded broker into a temporary table, and print it
-    Demo,
+    Demo(demo::Arguments),
+    #[command(flatten)]
+    Service(service::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() {
     let arguments = Arguments::parse();
-    screen::init(arguments.log);
+    screen::init(arguments.log, arguments.log_format);
     let failed = execute(arguments).inspect_err(|error| screen::error(error)).is_err();
     // Plugins' threads may still run, so the exit handlers of their C libraries must not.
     signal_hook::low_level::exit(failed.into());
@@ -66,13 +82,23 @@ fn main() {
 
 fn execute(arguments: Arguments) -> Result<()> {
     let folder = arguments.plugin_dir.unwrap_or_else(plugins::default_folder);
+    let registry = || Registry::open(&folder).map(|installed| installed.with_linked(frazil_jobs::flink::plugin));
     match arguments.command {
-        Command::Init(arguments) => init::command(arguments, &Registry::open(&folder)?),
-        Command::Run(arguments) => run::command(&arguments, &Registry::open(&folder)?),
-        Command::Check(arguments) => job_file::check(&arguments, &Registry::open(&folder)?),
-        Command::Maintain(arguments) => maintain::command(&arguments, &Registry::open(&folder)?),
+        Command::Init(arguments) => init::command(arguments, &registry()?),
+        Command::Run(arguments) => run::command(&arguments, &registry()?),
+        Command::Check(arguments) => job_file::check(&arguments, &registry()?),
+        Command::Audit(file) => audit::command(&file, &registry()?),
+        Command::Maintain(arguments) => maintain::command(&arguments, &registry()?),
+        Command::Sql(arguments) => sql::command(&arguments, registry()?),
         Command::Plugins(command) => command.execute(&folder),
-        Command::Demo => demo::command(&Registry::open(&folder)?),
+        Command::Demo(demo::Arguments { ui: true, listening }) => demo::shop::command(&listening, &folder),
+        Command::Demo(_) => demo::command(&registry()?),
+        Command::Service(command) => command.execute(&folder),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "frazil", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
     }
 }
 

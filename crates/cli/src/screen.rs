@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use frazil_core::secrets::scrub;
@@ -11,14 +12,22 @@ const ERASE_LINE: &str = "\r\x1b[K";
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 
+static JSON: AtomicBool = AtomicBool::new(false);
 static STATUS: Mutex<String> = Mutex::new(String::new());
 static TERMINAL: LazyLock<bool> =
     LazyLock::new(|| io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb"));
 static COLOUR: LazyLock<bool> =
     LazyLock::new(|| *TERMINAL && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Sends the `log` crate's records here, the plugins' too.
-pub fn init(level: LevelFilter) {
+pub fn init(level: LevelFilter, format: LogFormat) {
+    JSON.store(format == LogFormat::Json, Ordering::Relaxed);
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(level);
     }
@@ -26,17 +35,17 @@ pub fn init(level: LevelFilter) {
 
 /// Whether a line can be redrawn.
 pub fn is_terminal() -> bool {
-    *TERMINAL
+    *TERMINAL && !JSON.load(Ordering::Relaxed)
 }
 
 /// Prints a line whatever the log level.
 pub fn say(text: impl Display) {
-    print_above_status("", text);
+    print_above_status(Level::Info, "", text);
 }
 
 /// Prints the error that ends the process.
 pub fn error(error: impl Display) {
-    print_above_status(&label(Level::Error), error);
+    print_above_status(Level::Error, &label(Level::Error), error);
 }
 
 /// Replaces the status line; an empty one removes it.
@@ -46,8 +55,13 @@ pub fn set_status(line: &str) {
     draw(!replaced.is_empty(), "", &status);
 }
 
-fn print_above_status(prefix: &str, text: impl Display) {
-    let line = format!("{prefix}{}\n", harmless(&text.to_string()));
+fn print_above_status(level: Level, prefix: &str, text: impl Display) {
+    let message = harmless(&text.to_string());
+    let line = if JSON.load(Ordering::Relaxed) {
+        format!("{}\n", serde_json::json!({"time": now(), "level": level.as_str().to_lowercase(), "message": message}))
+    } else {
+        format!("{prefix}{message}\n")
+    };
     let status = STATUS.lock().unwrap_or_else(PoisonError::into_inner);
     draw(!status.is_empty(), &line, &status);
 }
@@ -80,6 +94,10 @@ fn label(level: Level) -> String {
     if *COLOUR { format!("\x1b[1;{colour}m{word}:\x1b[0m ") } else { format!("{word}: ") }
 }
 
+fn now() -> String {
+    chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+}
+
 struct Logger;
 
 impl Log for Logger {
@@ -91,12 +109,8 @@ impl Log for Logger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let prefix = if is_terminal() {
-            label(record.level())
-        } else {
-            format!("{} {:5} ", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%S%.3fZ"), record.level())
-        };
-        print_above_status(&prefix, record.args());
+        let prefix = if is_terminal() { label(record.level()) } else { format!("{} {:5} ", now(), record.level()) };
+        print_above_status(record.level(), &prefix, record.args());
     }
 
     fn flush(&self) {}

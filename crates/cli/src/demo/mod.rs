@@ -1,9 +1,11 @@
 //! `frazil demo`: two ordinary jobs, on a broker that the Kafka plugin runs in this process.
 
+pub mod shop;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use frazil_core::engine::{Outcome, Registry, StartFrom};
+use frazil_core::engine::{Outcome, Registry, RunOptions};
 use frazil_core::{Error, Result};
 use frazil_jobs::{Access, Variables};
 use serde_json::{Value, json};
@@ -29,10 +31,19 @@ const ORDERS: [(u32, u32, &str, &str, &str); 12] = [
     (1008, 2006, "88.88", "placed", "2026-06-13"),
 ];
 
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("served").arg("listen").requires("ui"))]
+pub struct Arguments {
+    /// Keep a shop's baskets flowing instead, and serve the web pages until Ctrl-C
+    #[arg(long)]
+    pub ui: bool,
+    #[command(flatten)]
+    pub listening: crate::service::Listening,
+}
+
 pub fn command(registry: &Registry) -> Result<()> {
     let signals = Signals::watch()?;
-    let warehouse = tempfile::Builder::new().prefix("frazil-demo-").tempdir();
-    let warehouse = warehouse.map_err(|error| Error::config(error).context("cannot make a temporary warehouse"))?;
+    let warehouse = temporary_folder()?;
     let orders = ORDERS.iter().map(|(id, ..)| id).collect::<BTreeSet<_>>().len();
 
     say(format!(
@@ -40,11 +51,11 @@ pub fn command(registry: &Registry) -> Result<()> {
         ORDERS.len()
     ));
     let mut variables = Variables::default();
-    variables.add(&format!("brokers=\"{}\"", start_broker(registry)?))?;
+    variables.add(&format!("brokers=\"{}\"", start_broker(registry, "orders", &order_messages())?))?;
     variables.add(&format!("warehouse=\"{}\"", warehouse.path().display()))?;
     let run = |name: &str, text| {
         let job = frazil_jobs::parse(text, Path::new(name), &variables, Access::TextOnly)?;
-        Ok::<_, Error>(run::job(&job, registry, StartFrom::Stored, &signals)? == Outcome::Finished)
+        Ok::<_, Error>(run::job(&job, registry, RunOptions::default(), &signals)? == Outcome::Finished)
     };
 
     say(format!("\n2. A job upserts them by id into an Iceberg table in {}", warehouse.path().display()));
@@ -58,15 +69,23 @@ pub fn command(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-/// Returns the broker's address. It lives as long as the process.
-fn start_broker(registry: &Registry) -> Result<String> {
-    let messages = ORDERS.map(|(id, customer, amount, status, date)| {
+fn temporary_folder() -> Result<tempfile::TempDir> {
+    let folder = tempfile::Builder::new().prefix("frazil-demo-").tempdir();
+    folder.map_err(|error| Error::config(error).context("cannot make a temporary warehouse"))
+}
+
+fn order_messages() -> [Value; ORDERS.len()] {
+    ORDERS.map(|(id, customer, amount, status, date)| {
         let value = format!(
             r#"{{"id":{id},"customer_id":{customer},"total_amount":{amount},"status":"{status}","event_date":"{date}"}}"#
         );
         json!({"key": id.to_string(), "value": value})
-    });
-    let request = json!({"topic": "orders", "partitions": PARTITIONS, "messages": messages});
+    })
+}
+
+/// Returns the broker's address. It lives as long as the process.
+fn start_broker(registry: &Registry, topic: &str, messages: &[Value]) -> Result<String> {
+    let request = json!({"topic": topic, "partitions": PARTITIONS, "messages": messages});
     match registry.command("connector-kafka", "embedded-broker", request)?.get("bootstrap.servers") {
         Some(Value::String(address)) => Ok(address.clone()),
         _ => Err(Error::other("the embedded broker gave no address")),

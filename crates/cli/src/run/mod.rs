@@ -4,6 +4,7 @@ mod signals;
 mod status;
 
 use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::Instant;
 
@@ -32,23 +33,30 @@ pub struct Arguments {
     /// Leave those positions alone, and begin from the start mode
     #[arg(long, group = "start")]
     start_apart: bool,
+
+    /// Serve /metrics for Prometheus, /healthz and /readyz at this address
+    #[arg(long, env = "FRAZIL_METRICS_LISTEN", value_name = "IP:PORT")]
+    metrics_listen: Option<SocketAddr>,
 }
 
 pub fn command(arguments: &Arguments, registry: &Registry) -> Result<()> {
     let signals = Signals::watch()?;
-    let start_from = match arguments {
+    let mut options = RunOptions::default();
+    options.start_from = match arguments {
         Arguments { reset: true, .. } => StartFrom::Reset,
         Arguments { adopt_positions: true, .. } => StartFrom::Adopt,
         Arguments { start_apart: true, .. } => StartFrom::Apart,
         _ => StartFrom::Stored,
     };
-    job(&arguments.file.load()?, registry, start_from, &signals).map(drop)
+    let loaded = arguments.file.load(registry)?;
+    if let Some(address) = arguments.metrics_listen {
+        frazil_server::monitor(address, &loaded.name, &options.progress)?;
+    }
+    job(&loaded, registry, options, &signals).map(drop)
 }
 
 /// Runs a job to its end, showing its progress and then a summary.
-pub fn job(job: &Job, registry: &Registry, start_from: StartFrom, signals: &Signals) -> Result<Outcome> {
-    let mut options = RunOptions::default();
-    options.start_from = start_from;
+pub fn job(job: &Job, registry: &Registry, mut options: RunOptions, signals: &Signals) -> Result<Outcome> {
     options.control = signals.control().clone();
 
     // Rows that a plugin prints to the same terminal would land in the middle of a status line.

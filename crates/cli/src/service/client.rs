@@ -1,0 +1,111 @@
+//! Requests to a server.
+
+use std::error::Error as _;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use frazil_core::{Error, Result};
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::{Method, Url};
+use serde_json::Value;
+
+/// Longer than anything that a server lets a request take.
+const PATIENCE: Duration = Duration::from_secs(180);
+const MAX_INPUT_BYTES: u64 = 4 << 20;
+
+#[derive(Args)]
+pub struct Client {
+    /// The server. If it needs a token, put that in FRAZIL_TOKEN
+    #[arg(long, global = true, env = "FRAZIL_SERVER", value_name = "URL", default_value = "http://127.0.0.1:8080")]
+    #[arg(display_order = 90, value_parser = address)]
+    server: Url,
+
+    /// Print documents in this form
+    #[arg(short, long, global = true, value_name = "FORM", ignore_case = true, display_order = 90)]
+    pub output: Option<Form>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Form {
+    /// One object a line
+    Json,
+    Yaml,
+}
+
+fn address(text: &str) -> Result<Url> {
+    let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
+    url.ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::config("expected http://HOST:PORT"))
+}
+
+pub fn token() -> Option<String> {
+    std::env::var("FRAZIL_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+impl Client {
+    pub fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
+        let mut url = self.server.clone();
+        url.path_segments_mut()
+            .map_err(|()| Error::config("the server's URL has no path"))?
+            .pop_if_empty()
+            .extend(path);
+        let mut client = reqwest::blocking::Client::builder().timeout(PATIENCE);
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            client = client.no_proxy();
+        }
+        let request = client.build().map_err(Error::other)?.request(method, url);
+        Ok(token().into_iter().fold(request, RequestBuilder::bearer_auth))
+    }
+
+    /// A request under `/api/v1`.
+    pub fn api(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
+        self.request(method, &[&["api", "v1"], path].concat())
+    }
+
+    pub fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let text = response.text().unwrap_or_default();
+        let refusal: Value = serde_json::from_str(&text).unwrap_or_default();
+        Err(Error::config(refusal["message"].as_str().map_or_else(|| format!("{status}: {text}"), str::to_owned)))
+    }
+
+    pub fn json(&self, request: RequestBuilder) -> Result<Value> {
+        let foreign = |error| Error::other(error).context(format!("{} is not a Frazil server", self.origin()));
+        self.send(request)?.json().map_err(foreign)
+    }
+
+    pub fn list(&self, request: RequestBuilder) -> Result<Vec<Value>> {
+        serde_json::from_value(self.json(request)?).map_err(Error::other)
+    }
+
+    fn origin(&self) -> String {
+        self.server.origin().ascii_serialization()
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> Error {
+        let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        let listen = self.server.socket_addrs(|| None).ok().and_then(|found| found.into_iter().min());
+        let listen = listen.map(|address| format!(" --listen {address}")).unwrap_or_default();
+        Error::unavailable(format!("no server answers at {}: {cause}", self.origin()))
+            .hint(format!("start one with `frazil server{listen}`, or put another's URL in FRAZIL_SERVER"))
+    }
+}
+
+/// A file's text, or for `-` the standard input's.
+pub fn read_input(name: &str) -> Result<String> {
+    let failed = |error| Error::config(error).context(if name == "-" { "standard input" } else { name });
+    let input: Box<dyn Read> =
+        if name == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(name).map_err(failed)?) };
+    let text = io::read_to_string(input.take(MAX_INPUT_BYTES + 1)).map_err(failed)?;
+    if text.len() as u64 > MAX_INPUT_BYTES {
+        return Err(failed(io::Error::other(format!("a server takes at most {MAX_INPUT_BYTES} bytes"))));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,120 @@
+//! `frazil worker`: one task of the server's, in a process of its own. `frazil_server::Task` has the protocol.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use frazil_core::engine::{self, Outcome, Registry, RunOptions, StartFrom};
+use frazil_core::job::{Job, Step};
+use frazil_core::schema::ColumnType;
+use frazil_core::secrets::scrub;
+use frazil_core::{
+    Batch, Checkpoint, Commit, ConnectorSpec, Error, Options, Plugin, Result, ResultExt, Sink, SinkContext, SinkInfo,
+    Table, Written,
+};
+use frazil_server::{Definition, Report, Task};
+use serde_json::{Value, json};
+use signal_hook::consts::SIGTERM;
+
+use crate::run::Signals;
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+const OBSERVER: &str = "ColumnObserver";
+
+static OBSERVED: OnceLock<Table> = OnceLock::new();
+
+pub fn command(plugin_folder: &Path) -> Result<()> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line).map_err(Error::other)?;
+    let task = serde_json::from_str(&line).map_err(|_| Error::config("`frazil server` starts its workers itself"))?;
+    let signals = matches!(task, Task::Run { .. }).then(Signals::watch).transpose()?.unwrap_or_default();
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        signal_hook::low_level::raise(SIGTERM)
+    });
+
+    let registry = Registry::open(plugin_folder)?.with_linked(frazil_jobs::flink::plugin).with_linked(observer);
+    let answer = match task {
+        Task::Run { job, reset, state_folder } => {
+            let mut options = RunOptions::default();
+            options.start_from = if reset { StartFrom::Reset } else { StartFrom::Stored };
+            (options.state_folder, options.control) = (Some(state_folder), signals.control().clone());
+            return run(&job.job()?, &registry, &options);
+        }
+        Task::Check { jobs, connect } => check(&jobs, &registry, connect)?,
+        Task::Sample(step) => registry.command("connector-kafka", "sample", step.confined()?.options.into())?,
+        Task::Columns(step) => columns(step.confined()?, &registry)?,
+    };
+    emit(&json!({"answer": answer}));
+    Ok(())
+}
+
+fn run(job: &Job, registry: &Registry, options: &RunOptions) -> Result<()> {
+    let progress = &options.progress;
+    let report = || emit(&json!({"report": Report::new(&progress.counts())}));
+    let outcome = std::thread::scope(|scope| {
+        let (_running, end) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while end.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
+                report();
+            }
+        });
+        engine::run(job, registry, options)
+    });
+    report();
+    // The server knows whether it asked for the stop.
+    if outcome? == Outcome::Stopped { Err(Error::other("the job was told to stop")) } else { Ok(()) }
+}
+
+fn check(jobs: &[(String, Definition)], registry: &Registry, connect: bool) -> Result<Value> {
+    let mut lines = Vec::new();
+    for (name, definition) in jobs {
+        lines.extend(definition.job().and_then(|job| engine::check(&job, registry, connect)).context(|| name)?);
+    }
+    Ok(lines.iter().map(|line| scrub(line)).collect())
+}
+
+fn emit(event: &Value) {
+    // With the server gone, nobody reads it.
+    let _ = io::stderr().write_all(format!("{event}\n").as_bytes());
+}
+
+/// The engine tells a source's columns only to the sink behind it.
+fn columns(source: Step, registry: &Registry) -> Result<Value> {
+    let (mut job, mut sink) = (Job::default(), Step::default());
+    (sink.connector, sink.inputs) = (OBSERVER.to_owned(), vec![source.output.clone()]);
+    (job.sources, job.sinks) = (vec![source], vec![sink]);
+    engine::check(&job, registry, true)?;
+    let table = OBSERVED.get().ok_or_else(|| Error::other("the source has no table"))?;
+    let columns = table.schema.fields().iter().map(|field| {
+        let kind = ColumnType::from_arrow(field.data_type()).map(|kind| frazil_jobs::flink::type_name(&kind));
+        json!({"name": field.name(), "type": kind, "key": table.primary_key.contains(field.name())})
+    });
+    Ok(columns.collect())
+}
+
+fn observer() -> Plugin {
+    let new = |_: &Options, context: &SinkContext| {
+        context.tables.first().into_iter().for_each(|table| drop(OBSERVED.set(table.clone())));
+        Ok(Observer)
+    };
+    Plugin::new("worker", env!("CARGO_PKG_VERSION")).sink(ConnectorSpec::new(OBSERVER, "Notes its columns."), new)
+}
+
+struct Observer;
+
+impl Sink for Observer {
+    fn describe(&self) -> SinkInfo {
+        SinkInfo::new(OBSERVER)
+    }
+
+    fn write(&mut self, _: Batch) -> Result<Written> {
+        Err(Error::config(format!("{OBSERVER} takes no rows")))
+    }
+
+    fn prepare(&mut self, _: Checkpoint) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(|| Ok(())))
+    }
+}

@@ -1,0 +1,84 @@
+//! What every request passes first.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Refusal, Reply};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+const HEADERS: [(&str, &str); 4] = [
+    ("content-security-policy", POLICY),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub struct Gate {
+    pub token: Option<String>,
+    pub hosts: Vec<String>,
+}
+
+pub async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let mut response = match gate.check(request.headers(), request.uri().path()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
+    };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        // A browser then asks for the token, as the password of any user.
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Frazil\""));
+    }
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+impl Gate {
+    fn check(&self, headers: &HeaderMap, path: &str) -> Reply<()> {
+        let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text("host").unwrap_or_default();
+        if !host.parse().is_ok_and(|authority: Authority| self.knows(authority.host())) {
+            let message = "the server does not go by this host name; start it with --allow-host NAME";
+            return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+        }
+        let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(host));
+        // Another site may link to the pages, and do nothing else.
+        let is_foreign = path != "/" && matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
+        if is_foreign || !text("origin").is_none_or(is_own) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from another site are refused"));
+        }
+        let Some(token) = &self.token else { return Ok(()) };
+        match text("authorization").and_then(presented) {
+            Some(given) if given.len() == token.len() && openssl::memcmp::eq(given.as_bytes(), token.as_bytes()) => {
+                Ok(())
+            }
+            _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "the server needs its token; put it in FRAZIL_TOKEN")),
+        }
+    }
+
+    /// A page from elsewhere can point its own name at this machine, but cannot take an address for a name.
+    fn knows(&self, host: &str) -> bool {
+        let mut names = self.hosts.iter().map(String::as_str).chain(["localhost"]);
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
+    }
+}
+
+fn presented(authorization: &str) -> Option<String> {
+    let (scheme, credentials) = authorization.split_once(' ')?;
+    match scheme.to_lowercase().as_str() {
+        "bearer" => Some(credentials.trim().to_owned()),
+        "basic" => {
+            let pair = String::from_utf8(BASE64_STANDARD.decode(credentials.trim()).ok()?).ok()?;
+            pair.split_once(':').map(|(_, password)| password.to_owned())
+        }
+        _ => None,
+    }
+}

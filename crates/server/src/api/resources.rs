@@ -1,0 +1,215 @@
+//! Routes that list and change resources.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use frazil_core::{Error, Result, ResultExt};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::view::View;
+use super::{Refusal, Reply, Shared};
+use crate::catalog::{Catalog, Entry};
+use crate::edit::Applied;
+use crate::now;
+use crate::resource::{Direction, Kind, Resource, StartPosition};
+use crate::run::{LogLine, Sample};
+use crate::service::{Intent, Service};
+use crate::task::{Definition, Task};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct Address {
+    pub kind: Kind,
+    /// The id or the name.
+    pub id: String,
+}
+
+impl Address {
+    pub fn find<'a>(&self, catalog: &'a Catalog) -> Reply<&'a Entry> {
+        catalog.find(self.kind, &self.id).map_err(Refusal::missing)
+    }
+
+    fn view(&self, service: &Service) -> Reply<Json<View>> {
+        let catalog = service.catalog();
+        Ok(Json(View::new(service, &catalog, self.find(&catalog)?)))
+    }
+
+    fn runnable<'a>(&self, catalog: &'a mut Catalog) -> Result<&'a mut Entry> {
+        let index = catalog.position(self.kind, &self.id)?;
+        match self.kind {
+            Kind::Connection | Kind::Pipeline => Ok(&mut catalog.entries[index]),
+            other => Err(Error::config(format!("a {other} does not run; connections and pipelines do"))),
+        }
+    }
+}
+
+pub fn resources_from(documents: Vec<Value>) -> Result<Vec<Resource>> {
+    let read = |(document, number): (Value, usize)| {
+        let name = document["metadata"]["name"].as_str().map(|name| format!(" ({name})")).unwrap_or_default();
+        // The parser's message would repeat the value.
+        let is_unquoted = document["spec"].get("value_literal").is_some_and(|value| !value.is_string());
+        let resource = match is_unquoted {
+            true => Err(Error::config("`value_literal` must be text: put it in quotes")),
+            false => Resource::deserialize(document).map_err(Error::config),
+        };
+        resource.context(|| format!("document {number}{name}"))
+    };
+    documents.into_iter().zip(1..).map(read).collect()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    kind: Option<Kind>,
+    name: Option<String>,
+}
+
+/// The resources, oldest first.
+#[utoipa::path(get, path = "/api/v1/resources", params(Filter), responses((status = OK, body = Vec<View>)))]
+pub async fn list(State(service): Shared, Query(filter): Query<Filter>) -> Json<Vec<View>> {
+    let catalog = service.catalog();
+    let found = catalog.entries.iter().filter(|entry| {
+        filter.kind.is_none_or(|kind| kind == entry.resource.kind())
+            && filter.name.as_ref().is_none_or(|name| name == entry.name())
+    });
+    Json(found.map(|entry| View::new(&service, &catalog, entry)).collect())
+}
+
+/// Creates a resource whose name is not taken.
+#[utoipa::path(post, path = "/api/v1/resources", request_body = Resource, responses((status = CREATED, body = Applied)))]
+pub async fn create(State(service): Shared, Json(document): Json<Value>) -> Reply<(StatusCode, Json<Option<Applied>>)> {
+    let applied = service.apply(resources_from(vec![document])?, Intent::Create).await?;
+    Ok((StatusCode::CREATED, Json(applied.into_iter().next())))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Applying {
+    /// Say what would happen, and change nothing.
+    dry_run: Option<bool>,
+}
+
+/// Creates or updates resources, matched by kind and name: all of them, or none.
+#[utoipa::path(post, path = "/api/v1/apply", params(Applying), request_body = Vec<Resource>,
+    responses((status = OK, body = Vec<Applied>)))]
+pub async fn apply(
+    State(service): Shared,
+    Query(applying): Query<Applying>,
+    Json(documents): Json<Vec<Value>>,
+) -> Reply<Json<Vec<Applied>>> {
+    let intent = if applying.dry_run == Some(true) { Intent::DryRun } else { Intent::Apply };
+    Ok(Json(service.apply(resources_from(documents)?, intent).await?))
+}
+
+/// Tries the systems of a connection or pipeline without storing it, and returns a line for each.
+#[utoipa::path(post, path = "/api/v1/test", request_body = Resource, responses((status = OK, body = Vec<String>)))]
+pub async fn test(State(service): Shared, Json(document): Json<Value>) -> Reply<Json<Value>> {
+    let (draft, applied) = service.draft(&service.catalog(), resources_from(vec![document])?).await?;
+    let mut jobs = Vec::new();
+    for applied in applied {
+        let entry = draft.find(applied.kind, &applied.id)?;
+        let plan = service.planner(&draft).trial(entry)?;
+        let plan = plan.ok_or_else(|| Error::config("it can be tried only once a source fills its stream"))?;
+        jobs.push((entry.resource.to_string(), Definition::Planned(plan)));
+    }
+    Ok(Json(service.workers.ask(&Task::Check { jobs, connect: true }).await?))
+}
+
+/// One resource.
+#[utoipa::path(get, path = "/api/v1/resources/{kind}/{id}", params(Address), responses((status = OK, body = View)))]
+pub async fn get(State(service): Shared, Path(address): Path<Address>) -> Reply<Json<View>> {
+    address.view(&service)
+}
+
+/// Deletes a resource that is neither active nor in use. No topic or table is touched.
+#[utoipa::path(delete, path = "/api/v1/resources/{kind}/{id}", params(Address), responses((status = OK, body = View)))]
+pub async fn delete(State(service): Shared, Path(address): Path<Address>) -> Reply<Json<View>> {
+    let view = address.view(&service)?;
+    let remove = |catalog: &mut Catalog| {
+        let old = catalog.clone();
+        let gone = catalog.entries.remove(catalog.position(address.kind, &address.id)?);
+        if gone.active {
+            return Err(Error::config(format!("{} is active", gone.resource)).hint("deactivate it first"));
+        }
+        let uses_it = |entry: &&Entry| {
+            let (inputs, output) = entry.streams();
+            let as_stream =
+                address.kind == Kind::Stream && inputs.iter().chain(&output).any(|name| name == gone.name());
+            as_stream || (service.planner(catalog).trial(entry).is_err() && service.planner(&old).trial(entry).is_ok())
+        };
+        match catalog.entries.iter().find(uses_it) {
+            Some(user) => Err(Error::config(format!("{} is used by {}", gone.resource, user.resource))),
+            None => Ok(()),
+        }
+    };
+    service.change(None, remove).await?;
+    Ok(view)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Activation {
+    /// Where a sink begins if its target holds no positions.
+    start_position: Option<StartPosition>,
+    /// Replace a sink's stored positions. No row is deleted, so appended rows may repeat.
+    force: Option<bool>,
+}
+
+/// Starts a connection or pipeline, and keeps it going.
+#[utoipa::path(post, path = "/api/v1/resources/{kind}/{id}/activate", params(Address, Activation),
+    responses((status = OK, body = View)))]
+pub async fn activate(
+    State(service): Shared,
+    Path(address): Path<Address>,
+    Query(Activation { start_position, force }): Query<Activation>,
+) -> Reply<Json<View>> {
+    let (id, force) = (address.find(&service.catalog())?.id().to_owned(), force == Some(true));
+    let start = |catalog: &mut Catalog| {
+        let entry = address.runnable(catalog)?;
+        if (force || start_position.is_some()) && entry.connection(Direction::Sink).is_none() {
+            return Err(Error::config("only a sink has a position, as a stream stores nothing")
+                .hint("give the flags to the sink; a source's `scan.startup.mode` says where its stream begins"));
+        }
+        (entry.active, entry.last_activated_time) = (true, Some(now()));
+        entry.start_position = start_position.unwrap_or(entry.start_position);
+        let entry = entry.clone();
+        service.planner(catalog).trial(&entry)?;
+        match service.task(catalog, &entry) {
+            Err(pause) if force => Err(pause.context("the positions cannot be replaced now")),
+            _ => Ok(()),
+        }
+    };
+    service.change(force.then_some(&id), start).await?;
+    address.view(&service)
+}
+
+/// Stops a connection or pipeline after a last commit, and pauses the sinks behind it.
+#[utoipa::path(post, path = "/api/v1/resources/{kind}/{id}/deactivate", params(Address),
+    responses((status = OK, body = View)))]
+pub async fn deactivate(State(service): Shared, Path(address): Path<Address>) -> Reply<Json<View>> {
+    address.find(&service.catalog())?;
+    service.change(None, |catalog| address.runnable(catalog).map(|entry| entry.active = false)).await?;
+    address.view(&service)
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct History {
+    samples: Vec<Sample>,
+    log: Vec<LogLine>,
+}
+
+/// The last ten minutes of a connection's rate, lag and memory, and the end of its log.
+#[utoipa::path(get, path = "/api/v1/resources/{kind}/{id}/activity", params(Address),
+    responses((status = OK, body = History)))]
+pub async fn activity(State(service): Shared, Path(address): Path<Address>) -> Reply<Json<History>> {
+    let history = service.supervisor.inspect(address.find(&service.catalog())?.id(), |activity| History {
+        samples: activity.samples.clone().into(),
+        log: activity.log.clone().into(),
+    });
+    Ok(Json(history.unwrap_or_default()))
+}

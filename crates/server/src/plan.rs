@@ -1,0 +1,208 @@
+//! Resources as jobs: a sink with everything behind it, a preview, a query.
+
+use frazil_core::{Error, Result, ResultExt};
+use serde_json::{Map, json};
+
+use crate::catalog::{Catalog, Entry, declared};
+use crate::resource::{Connection, Direction, Spec, StartPosition};
+use crate::sql::{Insert, Query};
+use crate::steps::{Connectors, interval, text};
+use crate::task::{Plan, PlannedStep};
+
+pub const DEAD_LETTER_SUFFIX: &str = "_dead_letters";
+const MAX_CHAIN: usize = 32;
+const RESULT: &str = "(result)";
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub catalog: &'a Catalog,
+    pub connectors: &'a Connectors,
+}
+
+/// A job up to a stream.
+#[derive(Default)]
+pub struct Upstream {
+    pub plan: Plan,
+    /// Why it cannot run now: a part is inactive or missing.
+    pub pause: Option<String>,
+    /// Whether something fills every stream.
+    pub is_whole: bool,
+}
+
+impl Planner<'_> {
+    pub fn sink(self, entry: &Entry, sink: &Connection) -> Result<Upstream> {
+        let step = self.connectors.step(sink, self.catalog)?;
+        let mut upstream = self.upstream(&sink.stream_name)?;
+        let plan = &mut upstream.plan;
+        (plan.name, plan.streaming, plan.checkpoint_interval) = (entry.name().to_owned(), true, interval(sink)?);
+        if entry.start_position == StartPosition::Latest {
+            plan.sources.iter_mut().try_for_each(|source| start_at(source, StartPosition::Latest))?;
+        }
+        let bad: Vec<_> = plan.sources.iter().filter_map(|source| source.dead_letters.clone()).collect();
+        plan.sinks.push(step.clone());
+        if !bad.is_empty() {
+            plan.sinks.push(dead_letter_sink(step, bad)?);
+        }
+        Ok(upstream)
+    }
+
+    /// A job that prints a stream. It stores no positions and commits no offsets.
+    pub fn preview(self, stream: &str, start: StartPosition) -> Result<Upstream> {
+        let mut upstream = self.upstream(stream)?;
+        let plan = &mut upstream.plan;
+        for source in &mut plan.sources {
+            source.skips_bad_records |= source.dead_letters.take().is_some();
+            if source.connector == "Kafka" {
+                source.options.insert("commit_on_checkpoint".to_owned(), false.into());
+            }
+            if source.connector == "Kafka" || start == StartPosition::Latest {
+                start_at(source, start)?;
+            }
+        }
+        plan.streaming = start == StartPosition::Latest;
+        plan.sinks.push(printer(stream));
+        Ok(upstream)
+    }
+
+    /// The job that shows whether a resource is sound, if it has one yet.
+    pub fn trial(self, entry: &Entry) -> Result<Option<Plan>> {
+        let upstream = match (entry.connection(Direction::Sink), entry.streams().1) {
+            (Some(sink), _) => self.sink(entry, sink)?,
+            (None, Some(stream)) => {
+                let mut upstream = self.upstream(&stream)?;
+                let bad = upstream.plan.sources.iter().filter_map(|source| source.dead_letters.as_deref());
+                upstream.plan.sinks = bad.chain([stream.as_str()]).map(printer).collect();
+                upstream.plan.streaming = true;
+                upstream
+            }
+            (None, None) => return Ok(None),
+        };
+        Ok(upstream.is_whole.then_some(upstream.plan))
+    }
+
+    /// A query over the tables of the Iceberg sinks.
+    pub fn query(self, sql: &str) -> Result<Plan> {
+        let mut sources: Vec<PlannedStep> = Vec::new();
+        let query = Query::parse(sql)?.render(|parts| {
+            let mut source = self.table_named(parts)?;
+            match sources.iter().find(|known| known.options == source.options) {
+                Some(known) => return Ok(known.output.clone()),
+                None if sources.iter().any(|known| known.output == source.output) => {
+                    source.output = format!("{}_{}", source.output, sources.len());
+                }
+                None => {}
+            }
+            let name = source.output.clone();
+            sources.push(source);
+            Ok(name)
+        })?;
+        if sources.is_empty() {
+            return Err(Error::config("the query reads no table"));
+        }
+        let transform = sql_step(query, sources.iter().map(|source| source.output.clone()).collect(), RESULT);
+        Ok(Plan { sources, transforms: vec![transform], sinks: vec![printer(RESULT)], ..Plan::default() })
+    }
+
+    /// An Iceberg sink's `namespace` and `table`.
+    pub fn table_of(self, entry: &Entry) -> Option<(String, String)> {
+        let step = self.connectors.table(entry.connection(Direction::Sink)?, self.catalog, "").ok()?;
+        let namespace = Some(text(&step, "namespace")).filter(|name| !name.is_empty()).unwrap_or("default");
+        Some((namespace.to_owned(), step.output.clone()))
+    }
+
+    fn table_named(self, parts: &[String]) -> Result<PlannedStep> {
+        let written = parts.join(".");
+        let (mut known, mut found) = (Vec::new(), Vec::new());
+        for entry in &self.catalog.entries {
+            let Some((sink, (namespace, table))) = entry.connection(Direction::Sink).zip(self.table_of(entry)) else {
+                continue;
+            };
+            let full = format!("{namespace}.{table}");
+            for suffix in ["", DEAD_LETTER_SUFFIX, "$snapshots", "$files"] {
+                if [&full, &table].iter().any(|name| written.eq_ignore_ascii_case(&format!("{name}{suffix}"))) {
+                    found.push(self.connectors.table(sink, self.catalog, suffix)?);
+                }
+            }
+            known.push(full);
+        }
+        found.dedup_by(|one, other| one.options == other.options);
+        let problem = if found.is_empty() { "no Iceberg sink writes a table" } else { "several tables are named" };
+        let error =
+            Error::config(format!("{problem} `{written}`")).hint(format!("the tables are: {}", known.join(", ")));
+        found.pop().filter(|_| found.is_empty()).ok_or(error)
+    }
+
+    fn upstream(self, stream: &str) -> Result<Upstream> {
+        let mut upstream = Upstream { is_whole: true, ..Upstream::default() };
+        self.add_feeder(stream, &mut upstream, 0)?;
+        Ok(upstream)
+    }
+
+    fn add_feeder(self, stream: &str, upstream: &mut Upstream, depth: usize) -> Result<()> {
+        if upstream.plan.sources.iter().chain(&upstream.plan.transforms).any(|step| step.output == stream) {
+            return Ok(());
+        }
+        if depth > MAX_CHAIN {
+            return Err(Error::config(format!(
+                "pipelines feed `{stream}` in a circle, or more than {MAX_CHAIN} in a row"
+            )));
+        }
+        let Some(feeder) = self.catalog.feeder(stream) else {
+            (upstream.pause, upstream.is_whole) = (Some(format!("nothing fills the stream {stream}")), false);
+            return Ok(());
+        };
+        if !feeder.active {
+            upstream.pause.get_or_insert_with(|| format!("{} is not active", feeder.resource));
+        }
+        match &feeder.resource.spec {
+            Spec::Connection(source) => upstream.plan.sources.push(self.connectors.step(source, self.catalog)?),
+            Spec::Pipeline(pipeline) => {
+                let insert = Insert::parse(&pipeline.sql).context(|| &feeder.resource)?;
+                insert.inputs.iter().try_for_each(|input| self.add_feeder(input, upstream, depth + 1))?;
+                let mut step = sql_step(insert.query, insert.inputs, stream);
+                if let Some(schema) = self.catalog.schema(stream).filter(|schema| !schema.fields.is_empty()) {
+                    step.options.insert("output_schema".to_owned(), json!(declared(schema)?));
+                }
+                upstream.plan.transforms.push(step);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// A batch job that prints a source.
+pub fn printing(source: PlannedStep) -> Plan {
+    Plan { sinks: vec![printer(&source.output)], sources: vec![source], ..Plan::default() }
+}
+
+fn printer(stream: &str) -> PlannedStep {
+    let options = Map::from_iter([("format".to_owned(), json!("json"))]);
+    PlannedStep { connector: "Console".to_owned(), options, inputs: vec![stream.to_owned()], ..PlannedStep::default() }
+}
+
+fn sql_step(query: String, inputs: Vec<String>, output: &str) -> PlannedStep {
+    let options = Map::from_iter([("query".to_owned(), json!(query)), ("tables".to_owned(), json!(inputs))]);
+    PlannedStep { connector: "Sql".to_owned(), options, inputs, output: output.to_owned(), ..PlannedStep::default() }
+}
+
+fn start_at(source: &mut PlannedStep, start: StartPosition) -> Result<()> {
+    if source.connector != "Kafka" {
+        return Err(Error::config("only a Kafka source can start at `latest`"));
+    }
+    source.options.retain(|name, _| !name.starts_with("start_mode"));
+    source.options.insert("start_mode".to_owned(), json!(start));
+    Ok(())
+}
+
+/// A second table beside the sink's own.
+fn dead_letter_sink(mut sink: PlannedStep, inputs: Vec<String>) -> Result<PlannedStep> {
+    if sink.connector != "Iceberg" {
+        return Err(Error::config("`parse-error-policy=DLQ` needs an Iceberg sink, beside whose table they are kept"));
+    }
+    let table = format!("{}{DEAD_LETTER_SUFFIX}", text(&sink, "table"));
+    sink.options.retain(|name, _| !name.starts_with("iceberg.table.") && !name.ends_with("_save_mode"));
+    sink.options.shift_remove("custom_sql");
+    sink.options.insert("table".to_owned(), table.into());
+    Ok(PlannedStep { inputs, ..sink })
+}

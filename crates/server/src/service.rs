@@ -1,0 +1,158 @@
+//! The server's state, and the one way to change its resources.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use frazil_core::{Error, Result, ResultExt};
+
+use crate::catalog::{Catalog, Entry};
+use crate::child::Workers;
+use crate::edit::{Applied, Editor, Outcome};
+use crate::lock;
+use crate::plan::Planner;
+use crate::resource::{Direction, Resource};
+use crate::steps::Connectors;
+use crate::store::Store;
+use crate::submitted::Submitted;
+use crate::supervisor::{Order, Supervisor};
+use crate::task::{Definition, Task};
+
+/// Each active connection and each submitted job has a process.
+pub const MAX_RUNNING: usize = 200;
+
+pub struct Service {
+    pub connectors: Connectors,
+    pub workers: Arc<Workers>,
+    pub supervisor: Supervisor,
+    pub store: Mutex<Store>,
+    pub jobs: Mutex<Vec<Submitted>>,
+    pub state_folder: PathBuf,
+    catalog: Mutex<Arc<Catalog>>,
+    /// Held from copying the catalog to storing the copy. Readers never wait for it.
+    editing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    /// Like `Apply`, but the resources must be new.
+    Create,
+    Apply,
+    DryRun,
+}
+
+impl Service {
+    /// Also starts whatever was active.
+    pub fn open(data_folder: &Path, plugin_folder: &Path) -> Result<Arc<Self>> {
+        let (store, workers) = (Store::open(data_folder)?, Arc::new(Workers::new(plugin_folder.to_owned())?));
+        let service = Arc::new(Self {
+            connectors: Connectors::read(plugin_folder)?,
+            supervisor: Supervisor::new(workers.clone()),
+            workers,
+            jobs: Mutex::new(store.jobs()?),
+            catalog: Mutex::new(Arc::new(store.catalog()?)),
+            store: Mutex::new(store),
+            state_folder: data_folder.join("positions"),
+            editing: tokio::sync::Mutex::default(),
+        });
+        service.reconcile(&service.catalog(), None);
+        service.resume_jobs();
+        Ok(service)
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        lock(&self.catalog).clone()
+    }
+
+    pub fn planner<'a>(&'a self, catalog: &'a Catalog) -> Planner<'a> {
+        Planner { catalog, connectors: &self.connectors }
+    }
+
+    pub async fn apply(&self, resources: Vec<Resource>, intent: Intent) -> Result<Vec<Applied>> {
+        let _editing = self.editing.lock().await;
+        let old = self.catalog();
+        let (new, applied) = self.draft(&old, resources).await?;
+        if let Some(it) = applied.iter().find(|it| intent == Intent::Create && it.result != Outcome::Created) {
+            let error = Error::new(frazil_core::ErrorKind::Conflict, format!("the {} `{}` exists", it.kind, it.name));
+            return Err(error.hint("choose another name, or change it with `frazil apply`"));
+        }
+        // A change to one resource can break the jobs of those behind it.
+        let mut jobs = Vec::new();
+        for entry in &new.entries {
+            let trial = self.planner(&new).trial(entry).context(|| &entry.resource)?;
+            let is_new = |plan: &_| self.planner(&old).trial(entry).ok().flatten().as_ref() != Some(plan);
+            let is_named = applied.iter().any(|it| it.id == entry.id() && it.result != Outcome::Unchanged);
+            let trial = trial.filter(|plan| is_named || is_new(plan));
+            jobs.extend(trial.map(|plan| (entry.resource.to_string(), Definition::Planned(plan))));
+        }
+        if !jobs.is_empty() {
+            self.workers.ask(&Task::Check { jobs, connect: false }).await?;
+        }
+        if intent != Intent::DryRun {
+            self.commit(&old, new, None)?;
+        }
+        Ok(applied)
+    }
+
+    /// A copy of the catalog with these resources in it.
+    pub async fn draft(&self, old: &Catalog, resources: Vec<Resource>) -> Result<(Catalog, Vec<Applied>)> {
+        let mut catalog = old.clone();
+        let mut editor = Editor { catalog: &mut catalog, connectors: &self.connectors, workers: &self.workers };
+        let applied = editor.apply(resources).await?;
+        Ok((catalog, applied))
+    }
+
+    /// `reset` is the id of a sink whose stored positions are to be replaced.
+    pub async fn change(&self, reset: Option<&str>, edit: impl FnOnce(&mut Catalog) -> Result<()>) -> Result<()> {
+        let _editing = self.editing.lock().await;
+        let old = self.catalog();
+        let mut new = Catalog::clone(&old);
+        edit(&mut new)?;
+        self.commit(&old, new, reset)
+    }
+
+    fn commit(&self, old: &Catalog, new: Catalog, reset: Option<&str>) -> Result<()> {
+        if new.entries.iter().filter(|entry| entry.active).count() > MAX_RUNNING {
+            return Err(Error::config(format!("at most {MAX_RUNNING} connections and pipelines can be active")));
+        }
+        tokio::task::block_in_place(|| lock(&self.store).save(old, &new))?;
+        let is_gone = |entry: &&Entry| new.entries.iter().all(|other| other.id() != entry.id());
+        old.entries.iter().filter(is_gone).for_each(|entry| self.supervisor.forget(entry.id()));
+        self.reconcile(&new, reset);
+        *lock(&self.catalog) = Arc::new(new);
+        Ok(())
+    }
+
+    fn reconcile(&self, catalog: &Catalog, reset: Option<&str>) {
+        for entry in &catalog.entries {
+            match self.task(catalog, entry) {
+                Ok(Some(task)) => {
+                    let order =
+                        Order { name: entry.name().to_owned(), task, reset: reset == Some(entry.id()), once: false };
+                    self.supervisor.ensure(entry.id(), order, drop);
+                }
+                _ => self.supervisor.stop(entry.id()),
+            }
+        }
+    }
+
+    /// What a resource needs a worker for now. An error says why an active one cannot run.
+    pub fn task(&self, catalog: &Catalog, entry: &Entry) -> Result<Option<Task>> {
+        let planner = self.planner(catalog);
+        if !entry.active {
+            return Ok(None);
+        }
+        if let Some(sink) = entry.connection(Direction::Sink) {
+            let upstream = planner.sink(entry, sink)?;
+            let (job, state_folder) = (Definition::Planned(upstream.plan), self.state_folder.clone());
+            return upstream
+                .pause
+                .map_or(Ok(Some(Task::Run { job, reset: false, state_folder })), |why| Err(Error::config(why)));
+        }
+        if entry.connection(Direction::Source).is_none() {
+            let stream = entry.streams().1.unwrap_or_default();
+            return planner.preview(&stream, Default::default())?.pause.map_or(Ok(None), |why| Err(Error::config(why)));
+        }
+        let jobs = planner.trial(entry)?.map(|plan| (entry.resource.to_string(), Definition::Planned(plan)));
+        Ok(Some(Task::Check { jobs: jobs.into_iter().collect(), connect: true }))
+    }
+}

@@ -1,0 +1,125 @@
+//! Jobs that were submitted as files, in SeaTunnel's manner.
+
+use std::sync::Arc;
+
+use frazil_core::{Error, ErrorKind, Mode, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::Report;
+use crate::run::State;
+use crate::service::{MAX_RUNNING, Service};
+use crate::supervisor::Order;
+use crate::task::{Definition, Task};
+use crate::{lock, now};
+
+const ENDED_JOBS_KEPT: usize = 500;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: String,
+    pub name: String,
+    pub streaming: bool,
+    pub create_time: String,
+    /// Dropped at the end, as it may hold secrets.
+    definition: Option<Definition>,
+    /// What a user asked its end to be called.
+    pub stop: Option<JobStatus>,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct End {
+    pub status: JobStatus,
+    pub time: String,
+    pub error: Option<String>,
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum JobStatus {
+    Running,
+    Finished,
+    Failed,
+    Canceled,
+    SavepointDone,
+}
+
+impl Service {
+    /// Returns the job's id and name.
+    pub fn submit(self: &Arc<Self>, id: Option<u64>, definition: Definition) -> Result<(String, String)> {
+        let job = definition.job()?;
+        let id = id.unwrap_or_else(|| fastrand::u64(10_u64.pow(17)..10_u64.pow(18))).to_string();
+        let mut jobs = lock(&self.jobs);
+        if jobs.iter().any(|other| other.id == id && other.end.is_none()) {
+            return Err(Error::new(ErrorKind::Conflict, format!("the job {id} is running")));
+        }
+        if jobs.iter().filter(|other| other.end.is_none()).count() >= MAX_RUNNING {
+            return Err(Error::unavailable(format!("{MAX_RUNNING} submitted jobs are running")));
+        }
+        let (streaming, definition) = (job.mode == Mode::Streaming, Some(definition));
+        let job = Submitted { id, name: job.name, streaming, create_time: now(), definition, stop: None, end: None };
+        lock(&self.store).save_job(&job)?;
+        jobs.retain(|other| other.id != job.id);
+        self.supervisor.forget(&job.id);
+        self.start_job(&job);
+        jobs.push(job.clone());
+        Ok((job.id, job.name))
+    }
+
+    pub fn stop_job(&self, id: &str, status: JobStatus) -> Result<()> {
+        let mut jobs = lock(&self.jobs);
+        let running = jobs.iter_mut().find(|job| job.id == id && job.end.is_none());
+        let job = running.ok_or_else(|| Error::config(format!("no job {id} is running")))?;
+        job.stop = Some(status);
+        lock(&self.store).save_job(job)?;
+        self.supervisor.stop(id);
+        Ok(())
+    }
+
+    /// A batch job may have committed just before the server ended, so running it again could repeat its rows.
+    pub fn resume_jobs(self: &Arc<Self>) {
+        let unended: Vec<_> = lock(&self.jobs).iter().filter(|job| job.end.is_none()).cloned().collect();
+        for job in unended {
+            match job.stop {
+                None if job.streaming => self.start_job(&job),
+                None => self.end_job(&job.id, State::Failed, Some("the server ended while the job ran".to_owned())),
+                Some(_) => self.end_job(&job.id, State::Stopped, None),
+            }
+        }
+    }
+
+    fn start_job(self: &Arc<Self>, job: &Submitted) {
+        let Some(definition) = job.definition.clone() else { return };
+        let task = Task::Run { job: definition, reset: false, state_folder: self.state_folder.clone() };
+        let (service, id) = (self.clone(), job.id.clone());
+        let order = Order { name: job.name.clone(), task, reset: false, once: true };
+        self.supervisor.ensure(&job.id, order, move |state| {
+            let error = service.supervisor.inspect(&id, |activity| activity.last_error.clone()).flatten();
+            service.end_job(&id, state, error.filter(|_| state == State::Failed).map(|line| line.message));
+        });
+    }
+
+    fn end_job(&self, id: &str, state: State, error: Option<String>) {
+        let mut jobs = lock(&self.jobs);
+        let Some(job) = jobs.iter_mut().find(|job| job.id == id) else { return };
+        let status = match (state, job.stop) {
+            (State::Finished, _) => JobStatus::Finished,
+            (State::Stopped, Some(asked)) => asked,
+            // The server is shutting down, and its next start decides.
+            (State::Stopped, None) => return,
+            _ => JobStatus::Failed,
+        };
+        let report = self.supervisor.inspect(id, |activity| activity.report.clone()).unwrap_or_default();
+        (job.end, job.definition) = (Some(End { status, time: now(), error, report }), None);
+        self.supervisor.forget(id);
+        let store = lock(&self.store);
+        let mut saved = store.save_job(job);
+        if jobs.iter().filter(|job| job.end.is_some()).count() > ENDED_JOBS_KEPT
+            && let Some(oldest) = jobs.iter().position(|job| job.end.is_some())
+        {
+            saved = saved.and(store.forget_job(&jobs.remove(oldest).id));
+        }
+        saved.unwrap_or_else(|error| log::error!("job {id}: {error}"));
+    }
+}

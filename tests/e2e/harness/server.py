@@ -1,0 +1,111 @@
+"""A `frazil server` of one test's own, and a browser on its pages."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+import requests
+from playwright.sync_api import Page, expect, sync_playwright
+
+from . import PATIENCE_SECONDS, Row
+from .kafka import Topic
+from .runner import Argument, Frazil, Process
+from .tables import Table
+
+# The browser resolves no name, so it can reach nothing but loopback's address.
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+def address_of(process: Process) -> str:
+    return str(process.wait_for(lambda: re.findall(r"Listening on (\S+)", process.stderr))[0])
+
+
+class Server:
+    def __init__(self, frazil: Frazil) -> None:
+        self.frazil, self.folder = frazil, frazil.folder / "data"
+        self.start()
+
+    def start(self, *arguments: Argument) -> None:
+        place: list[Argument] = ["--listen=127.0.0.1:0", "--data-dir", self.folder]
+        self.process = self.frazil.spawn([self.frazil.binary, "server", *place, *arguments])
+        self.url = self.frazil.env["FRAZIL_SERVER"] = address_of(self.process)
+
+    def request(self, method: str, path: str, **options: Any) -> requests.Response:
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.request(method, self.url + path, timeout=PATIENCE_SECONDS, **options)
+
+    def get(self, path: str) -> Any:
+        reply = self.request("GET", path)
+        assert reply.ok, reply.text
+        return reply.json()
+
+    def rows(self, path: str, **question: str) -> list[Row]:
+        """What a route that streams records gives."""
+        reply = self.request("POST" if question else "GET", f"/api/v1/{path}", json=question or None)
+        *lines, last = [json.loads(line) for line in reply.text.splitlines()]
+        assert "end" in last, last
+        return [line["row"] for line in lines]
+
+    def apply(self, *documents: Row, status: int = 0) -> Process:
+        return self.frazil("apply", "-", "-o", "json", stdin="\n---\n".join(map(json.dumps, documents)), status=status)
+
+    def status(self, name: str) -> Any:
+        return self.get(f"/api/v1/resources/connection/{name}")["status"]
+
+    def await_state(self, name: str, state: str) -> None:
+        self.process.wait_for(lambda: self.status(name)["actual_state"] == state)
+
+    def workers(self) -> list[psutil.Process]:
+        return list(psutil.Process(self.process.child.pid).children())
+
+
+def connection(name: str, direction: str, connector: str, properties: Row, **more: Any) -> Row:
+    spec = {"connector": connector, "type": direction, "properties": properties, "stream_name": "events"}
+    return {"kind": "connection", "metadata": {"name": name}, "spec": spec | {"execution": {"active": True}} | more}
+
+
+def source(topic: Topic, fields: dict[str, str], properties: Row | None = None, name: str = "in", **more: Any) -> Row:
+    """An active source that fills the stream `events`."""
+    own = {"bootstrap.servers": topic.kafka.address, "topic": topic.name} | (properties or {})
+    schema = {"fields": [{"name": field, "type": kind} for field, kind in fields.items()]}
+    return connection(name, "source", "kafka", own, schema_v2=schema, **more)
+
+
+def sink(table: Table, name: str = "out", **more: Any) -> Row:
+    """An active sink that drains the stream `events`."""
+    place = {"warehouse": table.warehouse.as_uri(), "catalog-database": table.namespace, "catalog-table": table.name}
+    return connection(name, "sink", "iceberg", {"catalog-type": "hadoop", "checkpoint.interval": 200} | place, **more)
+
+
+@contextmanager
+def browser(url: str) -> Iterator[Page]:
+    """Fails if a page throws, breaks its content security policy or asks for anything but the server."""
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 4)
+    faults: list[object] = []
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        page = chromium.new_page(viewport={"width": 1280, "height": 760})
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: faults.append(line.text) if "Security Policy" in line.text else None)
+        page.on("request", lambda asked: None if asked.url.startswith(url) else faults.append(asked.url))
+        page.goto(url)
+        try:
+            yield page
+        except Exception:
+            print(page.inner_text("main"), faults)
+            raise
+    assert not faults

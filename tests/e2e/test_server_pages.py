@@ -1,0 +1,61 @@
+"""The web pages, in headless Chromium."""
+
+from playwright.sync_api import expect
+
+from harness import wait_for
+from harness.server import address_of, browser
+
+MARKUP = '<img src="x" onerror="document.title = 1"><b>bold</b>'
+
+
+def test_a_flow_is_made_in_forms_and_markup_in_a_record_stays_text(server, kafka, table):
+    topic = kafka.topic()
+    topic.produce([{"id": 2**63 - 1, "note": MARKUP, "parts": [{"name": MARKUP}]}, MARKUP])
+    with browser(server.url) as page:
+        page.get_by_role("link", name="New source").click()
+        page.get_by_label("Name", exact=True).fill("in")
+        page.get_by_label("bootstrap.servers").first.fill(kafka.address)
+        page.get_by_label("The topics, separated").fill(topic.name)
+        page.get_by_text("More options").click()
+        page.get_by_label("parse-error-policy").select_option("DLQ")
+        page.get_by_label("A name and a Flink SQL type").fill("id BIGINT\nnote STRING\nparts ARRAY<ROW(name STRING)>")
+        page.get_by_role("button", name="Test connection").click()
+        expect(page.locator(".success")).to_contain_text(topic.name)
+        page.get_by_role("button", name="Create").click()
+
+        page.get_by_text("1 item").click()
+        expect(page.get_by_text(MARKUP, exact=True)).to_have_count(2)
+        expect(page.get_by_text(str(2**63 - 1))).to_be_visible()
+        assert page.locator("main img, td b").count() == 0
+        page.get_by_role("button", name="Activate").click()
+        expect(page.locator(".state")).to_have_text("Running")
+
+        page.goto(f"{server.url}/#/new/sink")
+        page.get_by_label("Name", exact=True).fill("out")
+        page.get_by_label("iceberg.catalog.config").fill(f"type=hadoop\nwarehouse={table.warehouse}")
+        page.get_by_label("The table's namespace").fill(table.namespace)
+        page.get_by_label("The table's name.").fill(table.name)
+        page.get_by_text("More options").click()
+        page.get_by_label("checkpoint.interval").fill("200")
+        page.get_by_role("button", name="Create").click()
+        page.get_by_role("button", name="Activate").click()
+        wait_for(lambda: table.count() == 1)
+        page.get_by_role("link", name="Table", exact=True).click()
+        expect(page.get_by_text("In good shape")).to_be_visible()
+        for tab, text in (("Snapshots", "append"), ("Files", ".parquet"), ("Dead letters", MARKUP)):
+            page.get_by_role("link", name=tab).click()
+            expect(page.get_by_text(text).first).to_be_visible()
+        assert page.locator("main img").count() == 0
+
+
+def test_the_demo_shows_flows_live_records_and_a_dashboard(frazil):
+    demo = frazil.spawn([frazil.binary, "demo", "--ui", "--listen=127.0.0.1:0"], {"TMPDIR": str(frazil.folder)})
+    with browser(address_of(demo)) as page:
+        expect(page.locator(".chain.flowing")).to_have_count(2)
+        page.locator(".node.stream").first.click()
+        page.get_by_label("Follow new records").check()
+        expect(page.get_by_role("columnheader", name="storeName")).to_be_visible()
+        page.get_by_role("link", name="Dashboard").click()
+        expect(page.locator("svg.chart")).to_have_count(3)
+    demo.stop()
+    assert not list(frazil.folder.glob("frazil-demo-*"))
