@@ -84,7 +84,7 @@ fn the_json_form_is_the_same_job() {
     assert_eq!(job.sources[0].options["x.y"], 1);
     assert_refused(r#"{"source": [{"x": 1}]}"#, "job.conf:1: the option `plugin_name` is required");
     let sql = parse("", Path::new("job.SQL"), &Variables::default(), Access::Local).unwrap_err();
-    assert!(sql.to_string().contains("not supported"));
+    assert!(sql.to_string().contains("has no INSERT"));
 }
 
 #[test]

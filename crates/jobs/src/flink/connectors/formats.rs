@@ -4,7 +4,7 @@ use frazil_core::job::BadRecords;
 use frazil_core::{Result, Role};
 
 use super::Translation;
-use crate::flink::{Origin, Properties, TableDefinition};
+use crate::flink::{Origin, Properties, TableColumn, TableDefinition};
 
 /// What one of Flink's options becomes.
 #[derive(Clone, Copy)]
@@ -114,7 +114,14 @@ impl FormatUse {
         self.options().map(|(key, _)| key).collect()
     }
 
-    pub(super) fn translate(&self, table: &TableDefinition, role: Role, out: &mut Translation<'_>) -> Result<()> {
+    /// `key` names the columns of a message's key.
+    pub(super) fn translate(
+        &self,
+        table: &TableDefinition,
+        key: &[String],
+        role: Role,
+        out: &mut Translation<'_>,
+    ) -> Result<()> {
         let from = out.from;
         let own = |ours: &str| if self.option == "key.format" { format!("key_{ours}") } else { ours.to_owned() };
         out.put(self.option, &own("format"), Some(self.name.replace('-', "_")));
@@ -158,38 +165,27 @@ impl FormatUse {
             }
             out.step.options.entry(own("protobuf_message_name")).or_insert(class.rsplit(['.', '$']).next().into());
         }
-        if self.name.contains("avro") { self.avro(table, role, out) } else { Ok(()) }
-    }
-
-    /// Flink picks each timestamp's unit by its precision. A bare datum does not say which it was.
-    fn avro(&self, table: &TableDefinition, role: Role, out: &mut Translation<'_>) -> Result<()> {
-        let legacy = self.name == "avro" && out.from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
-        out.set("avro_dialect", if legacy { "flink_legacy" } else { "flink" });
-        let is_derived = out.from.get(&self.key("schema")).is_none() && (self.name == "avro" || role == Role::Sink);
-        let physical = table.columns.iter().filter(|column| is_derived && column.origin == Origin::Physical);
-        let fine: Vec<bool> = physical.flat_map(|column| finer_than_millis(&column.spelling)).collect();
-        if fine.contains(&true) {
-            if fine.contains(&false) {
-                let mixed = table.error("Avro's times must all be in milliseconds, or all in microseconds");
-                return Err(mixed.hint(format!("give them one precision, or set '{}'", self.key("schema"))));
-            }
-            out.set("epoch_unit", "microseconds");
+        let is_derived = self.name == "avro" || (self.name == "avro-confluent" && role == Role::Sink);
+        if is_derived && from.get(&self.key("schema")).is_none() {
+            let legacy = self.name == "avro" && from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
+            let (columns, prefix) = self.columns(table, key);
+            out.set(&own("avro_schema"), super::avro::schema(&columns, prefix, legacy));
         }
         Ok(())
     }
-}
 
-/// For each time or timestamp in a type's spelling, whether it has more than three digits after the second.
-fn finer_than_millis(spelling: &str) -> Vec<bool> {
-    let spaced = spelling.to_uppercase().replace('(', " ( ").replace('<', " < ").replace([',', ')', '>'], " , ");
-    let words: Vec<_> = spaced.split_whitespace().chain([",", ","]).collect();
-    let digits = |words: &[&str]| match *words {
-        ["TIME" | "TIMESTAMP" | "TIMESTAMP_LTZ", "(", digits] => digits.parse::<u8>().ok(),
-        ["TIMESTAMP" | "TIMESTAMP_LTZ", "," | "NOT" | "NULL" | "WITH" | "WITHOUT" | "ARRAY", _] => Some(6),
-        ["TIME", "," | "NOT" | "NULL" | "WITHOUT" | "ARRAY", _] => Some(0),
-        _ => None,
-    };
-    words.windows(3).filter_map(digits).map(|digits| digits > 3).collect()
+    /// The columns that this part of a message holds, and the prefix that they lose there.
+    fn columns<'t>(&self, table: &'t TableDefinition, key: &[String]) -> (Vec<&'t TableColumn>, &'t str) {
+        let (all, from) = (&table.columns, &table.properties);
+        if self.option == "key.format" {
+            let columns = key.iter().filter_map(|name| all.iter().find(|it| it.column.name == *name));
+            return (columns.collect(), from.get("key.fields-prefix").unwrap_or_default());
+        }
+        let lacks_key = from.get("value.fields-include").is_some_and(|it| it.trim().eq_ignore_ascii_case("EXCEPT_KEY"));
+        let is_held =
+            |it: &&TableColumn| it.origin == Origin::Physical && !(lacks_key && key.contains(&it.column.name));
+        (all.iter().filter(is_held).collect(), "")
+    }
 }
 
 /// Flink reads Java's escape for one character, such as `\u0001`, in a delimiter.

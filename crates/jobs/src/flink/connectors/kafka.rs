@@ -93,7 +93,6 @@ fn messages(table: &TableDefinition, role: Role, upsert: bool, out: &mut Transla
         }
         _ => {}
     }
-    formats(from)?.iter().try_for_each(|format| format.translate(table, role, out))?;
     out.set("case_sensitive", true);
 
     let listed = from.get("key.fields").unwrap_or_default().split(';').map(str::trim).filter(|name| !name.is_empty());
@@ -106,6 +105,7 @@ fn messages(table: &TableDefinition, role: Role, upsert: bool, out: &mut Transla
         key.clone_from(&table.primary_key);
         out.set("upsert", true);
     }
+    formats(from)?.iter().try_for_each(|format| format.translate(table, &key, role, out))?;
     if !key.is_empty() {
         from.required("key.format")?;
         out.put("key.fields", "key_fields", Some(key));

@@ -1,5 +1,6 @@
 //! From Flink's connectors and options to ours.
 
+mod avro;
 mod datagen;
 mod filesystem;
 mod formats;

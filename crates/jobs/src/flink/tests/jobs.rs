@@ -101,7 +101,7 @@ fn mistakes_in_options_are_named() {
 #[test]
 fn a_definition_made_in_code_is_translated_with_flinks_defaults() {
     let mut table = TableDefinition::new("t");
-    for (name, spelling) in [("id", "STRING"), ("at", "TIMESTAMP")] {
+    for (name, spelling) in [("id", "STRING NOT NULL"), ("at", "TIMESTAMP")] {
         table.columns.push(TableColumn::new(parse_type(name, spelling).expect(spelling), Origin::Physical));
     }
     for (key, value) in [
@@ -119,8 +119,8 @@ fn a_definition_made_in_code_is_translated_with_flinks_defaults() {
     let (source, sink) = (source_step(&table).expect("a source").options, sink_step(&table).expect("a sink").options);
     let read = ["topic", "start_mode", "kafka.config.auto.offset.reset", "consumer.group", "key_field_delimiter"];
     assert_eq!(read.map(|name| &source[name]), ["a.b,c", "group_offsets", "none", "g", "\u{1}"]);
-    assert_eq!(
-        ["topic", "avro_dialect", "epoch_unit"].map(|name| &sink[name]),
-        [r"a\.b|c", "flink_legacy", "microseconds"]
-    );
+    assert_eq!(sink["topic"], r"a\.b|c");
+    let schema: Value = serde_json::from_str(sink["avro_schema"].as_str().unwrap_or_default()).expect("JSON");
+    assert_eq!(schema["fields"][0]["type"], "string");
+    assert_eq!(schema["fields"][1]["type"], json!(["null", {"type": "long", "logicalType": "timestamp-micros"}]));
 }
