@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from harness.runner import STREAMING
+
 FIELDS = {"id": "bigint", "v": "int", "tags": "map<string, int>"}
 
 
@@ -52,3 +54,19 @@ def test_it_begins_where_the_job_did_and_says_what_retention_took(frazil, kafka,
     topic.delete_records(before=15)
     report = frazil("audit", "-c", job).stdout
     assert findings(report) == {0: [15, 0, 0, 0, 5]} and "5 rows that no record explains" in report
+
+
+def test_it_does_not_fence_a_running_jobs_kafka_sink(frazil, kafka, table):
+    topic, copy = kafka.topic(), kafka.topic()
+    relay = {"plugin_name": "Kafka", "bootstrap.servers": kafka.address, "topic": copy.name, "semantics": "EXACTLY_ONCE"}
+    sinks = [sink | {"plugin_input": "rows"} for sink in (table.sink(), relay)]
+    file = frazil.job(topic.source(FIELDS) | {"plugin_output": "rows"}, sinks, STREAMING)
+    job = frazil.start(file)
+    topic.produce(rows(0, 5))
+    job.wait_for(lambda: table.count() == 5)
+
+    frazil("audit", "-c", file)
+    topic.produce(rows(5, 10))
+    job.wait_for(lambda: table.count() == 10)
+    job.stop()
+    assert len(copy.consume()) == 10

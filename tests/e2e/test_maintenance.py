@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -169,3 +170,13 @@ def test_compaction_keeps_row_lineage(frazil, kafka, table):
 
     frazil("maintain", "-c", job, "--fold-deletes")
     assert summary(table)["total-data-files"] == 1 and table.spark_sql(lineage) == before
+
+
+def test_a_copied_folder_is_never_written_or_cleaned(frazil, kafka, table):
+    topic, copy = kafka.topic(), table.sibling()
+    land_in_commits(frazil, topic, table.sink(), [[row(1, 0)]])
+    shutil.copytree(table.path, copy.path)
+    job = frazil.job(topic.source(FIELDS), copy.sink() | {"schema_save_mode": "RECREATE_SCHEMA"})
+
+    assert "is a copy" in frazil.fails(job) and "is a copy" in frazil("maintain", "-c", job, status=1).stderr
+    assert table.column() == [1]

@@ -130,8 +130,9 @@ def _measure(run: Run, records: int, name: str) -> Cost:
 
 
 def _summary(run: Run) -> dict[str, str]:
-    snapshots = json.loads(readers.newest_metadata(run.table).read_text()).get("snapshots")
-    return dict(snapshots[-1]["summary"]) if snapshots else {}
+    metadata = json.loads(readers.newest_metadata(run.table).read_text())
+    snapshots, current = metadata.get("snapshots", []), metadata.get("current-snapshot-id")
+    return next((dict(snapshot["summary"]) for snapshot in snapshots if snapshot["snapshot-id"] == current), {})
 
 
 def _create_control_topic() -> None:

@@ -30,6 +30,8 @@ mod fault;
 mod format;
 mod growth;
 mod json;
+#[allow(missing_docs)]
+pub mod json_path;
 mod kind;
 mod options;
 mod protobuf;

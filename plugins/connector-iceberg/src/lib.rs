@@ -22,7 +22,9 @@ mod write;
 use frazil_core::Plugin;
 
 fn plugin() -> Plugin {
-    sink::with_ddl_commands(Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))).source(source::spec(), source::IcebergSource::new).sink(sink::spec(), sink::IcebergSink::new)
+    sink::with_ddl_commands(Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
+        .source(source::spec(), source::IcebergSource::new)
+        .sink(sink::spec(), sink::IcebergSink::new)
 }
 
 frazil_core::export_plugin!(plugin);

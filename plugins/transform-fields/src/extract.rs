@@ -14,8 +14,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::columns::{Additions, find};
-use crate::json_path::{Path, Segment};
 use crate::per_table::{Plan, Rule};
+use frazil_formats::json_path::{Path, Segment};
 
 const COLUMNS: &str = "columns";
 const ON_ROW_ERROR: &str = "row_error_handle_way";

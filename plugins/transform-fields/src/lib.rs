@@ -2,7 +2,6 @@
 
 mod columns;
 mod extract;
-mod json_path;
 mod kinds;
 mod metadata;
 mod patterns;

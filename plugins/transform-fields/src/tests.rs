@@ -8,7 +8,6 @@ use frazil_formats::Format;
 use serde_json::{Value, json};
 
 use crate::extract::JsonPath;
-use crate::json_path::Path;
 use crate::kinds::{FilterRowKind, RowKindExtractor};
 use crate::metadata::Metadata;
 use crate::per_table::{PerTable, Rule};
@@ -16,6 +15,7 @@ use crate::rename::{FieldRename, TableRename};
 use crate::select::{CopyFields, FieldMapper, Filter};
 use crate::table_filter::TableFilter;
 use crate::text::{RegexExtract, Replace, Split};
+use frazil_formats::json_path::Path;
 
 /// Rows of the table `Shop.Sales`, whose key is `id`.
 fn batch(columns: &str, rows: &[Value]) -> Batch {

@@ -108,7 +108,7 @@ fn begin(pipeline: &mut Pipeline<'_>) -> Result<(Scope, BTreeMap<String, u64>)> 
         Scope { owners: pipeline.sources.iter().map(|node| node.owner.clone()).collect(), ..Scope::default() };
     let unanchored = whole.clone();
     let mut scopes = Vec::new();
-    for (anchor, _) in pipeline.anchors.iter_mut().filter(|(anchor, _)| anchor.info.stores_positions) {
+    for (anchor, _) in pipeline.anchors.iter_mut().filter(|(anchor, _)| can_be_read(anchor)) {
         whole = scope_of(anchor, &unanchored)?;
         scopes.push(whole.clone());
     }
@@ -135,6 +135,11 @@ fn begin(pipeline: &mut Pipeline<'_>) -> Result<(Scope, BTreeMap<String, u64>)> 
     Ok((whole, out_of_reach))
 }
 
+/// Reading the positions of a target that has one writer at a time, such as a Kafka topic, would fence the job.
+fn can_be_read(target: &Target) -> bool {
+    target.info.stores_positions && target.info.shareable
+}
+
 /// What a target's own positions say, and at least what an anchor's do.
 fn scope_of(target: &mut Target, anchored: &Scope) -> Result<Scope> {
     target.ledger = target.sink.stored()?.ledger;
@@ -154,8 +159,8 @@ fn scope_of(target: &mut Target, anchored: &Scope) -> Result<Scope> {
 
 /// Turns a target into one that only checks its rows or, if it cannot, drops them.
 pub(super) fn enlist(target: &mut Target, anchored: &Scope) -> Result<Scope> {
-    let scope = if target.info.stores_positions { scope_of(target, anchored)? } else { Scope::default() };
-    let checks = target.info.stores_positions && target.sink.command("begin_audit", Value::Null)?.is_some();
+    let scope = if can_be_read(target) { scope_of(target, anchored)? } else { Scope::default() };
+    let checks = can_be_read(target) && target.sink.command("begin_audit", Value::Null)?.is_some();
     let sink = std::mem::replace(&mut target.sink, Box::new(Checking::default()));
     target.sink = Box::new(Checking { sink: checks.then_some(sink), scope: scope.clone() });
     target.opened = true;

@@ -117,6 +117,8 @@ fn tracks(
     let steps = lineage.transforms.iter().map(|index| transforms[*index].step);
     let text: String =
         steps.map(|step| serde_json::json!([step.connector.to_lowercase(), step.options]).to_string()).collect();
+    // A query is padded to its place in a script, which changes with the lines above it.
+    let text: String = text.replace("\\n", "").split_whitespace().collect();
     let transforms = (!text.is_empty()).then(|| format!("{:08x}", crc32fast::hash(text.as_bytes())));
     let track = |source: &usize| {
         let epoch = epochs.get(source).copied().unwrap_or_default();

@@ -8,7 +8,7 @@ use iceberg::spec::TableMetadata;
 
 use super::{Catalog, Change, NewTable, Table, TableId, conflict, metadata_file, own_files};
 use crate::options::Settings;
-use crate::storage::{Listed, Storage};
+use crate::storage::{self, Listed, Storage};
 
 const VERSION_HINT: &str = "version-hint.text";
 
@@ -104,7 +104,18 @@ impl Catalog for Hadoop {
         self.publish(id, 1, table.metadata(self.folder(id))?)
     }
 
+    /// A folder that was copied holds metadata which still names the original's files.
+    fn check_owned(&self, table: &Table) -> Result<()> {
+        let (recorded, folder) = (table.metadata.location(), self.folder(&table.id));
+        if storage::is_same_place(recorded, &folder) {
+            return Ok(());
+        }
+        Err(Error::config(format!("the table in {folder} is a copy: its metadata names the files in {recorded}"))
+            .hint("write to the original, or copy its rows with a job"))
+    }
+
     fn purge(&self, table: &Table) -> Result<()> {
+        self.check_owned(table)?;
         let files = own_files::list(table)?;
         // Versions go first, the oldest first: a crash must not leave a table with missing files or an old state.
         let folder = format!("{}/metadata", self.folder(&table.id));

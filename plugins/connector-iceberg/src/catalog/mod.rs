@@ -51,6 +51,10 @@ pub trait Catalog: Send + Sync {
     fn commit(&self, base: &Table, change: Change) -> Result<Table>;
     /// Fails if a table of this name plainly could not be created. Changes nothing.
     fn check_creatable(&self, id: &TableId) -> Result<()>;
+    /// Fails if writing to the table or cleaning it would touch another table's files.
+    fn check_owned(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Does no I/O: a catalog connects when it is first used.

@@ -77,6 +77,7 @@ impl<'a> Round<'a> {
     pub fn run(mut self) -> Result<Report> {
         let mut report = Report::default();
         self.reload()?;
+        self.catalog.check_owned(&self.table)?;
         // A table that cannot be compacted must still not pile up snapshots.
         let compacted = compact::run(&mut self, &mut report);
         // Other tables may share the files of a table that forbids this.

@@ -161,6 +161,7 @@ impl Sink for IcebergSink {
             self.catalog.check_creatable(&self.config.id)?;
             return self.check_fit(&self.new_table()?.metadata(String::new())?);
         };
+        self.catalog.check_owned(&table)?;
         let folder = Properties::new(&table.metadata, &self.config.write_properties).folder(&table.metadata, "data");
         table.storage.at(&folder)?.check_writable(&folder)?;
         let may_change = self.config.evolution || self.config.schema_save_mode == SchemaSaveMode::RecreateSchema;

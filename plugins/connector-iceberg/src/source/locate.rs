@@ -1,6 +1,6 @@
 //! Finding a table, in a catalog or by its location.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use frazil_core::{Error, Options, Result};
 
@@ -95,7 +95,13 @@ fn at_location(storage: &Storage, location: &str) -> Result<Option<Table>> {
         let mut newest = files.iter().filter(|file| newest.is_some() && version(&file.name) == newest);
         match (newest.next(), newest.next()) {
             (None, _) => return Ok(None),
-            (Some(file), None) => format!("{folder}/{}", file.name),
+            (Some(file), None) => {
+                static WARNED: Once = Once::new();
+                if !file.name.starts_with('v') {
+                    WARNED.call_once(|| log::warn!("{location}: reading its newest metadata file; only its catalog knows whether that was committed"));
+                }
+                format!("{folder}/{}", file.name)
+            }
             (Some(one), Some(other)) => {
                 return Err(Error::config(format!("{folder} has both {} and {}", one.name, other.name))
                     .option("location")

@@ -154,6 +154,16 @@ fn split(url: &str) -> (&str, &str) {
     rest.strip_prefix('/').map_or(("", rest), |rest| rest.split_once('/').unwrap_or((rest, "")))
 }
 
+/// Whether two spellings name one folder. A store has several schemes, HDFS several names, and a disk has links.
+pub fn is_same_place(one: &str, other: &str) -> bool {
+    let place = |location: &str| match scheme(location) {
+        None | Some("file") => local::path(location).ok()?.canonicalize().ok().map(|path| path.display().to_string()),
+        Some("hdfs") => Some(rooted(split(location).1)),
+        Some(_) => Some(format!("{}{}", split(location).0, rooted(split(location).1))),
+    };
+    one == other || place(one).is_some_and(|one| Some(one) == place(other))
+}
+
 /// Each name of a path after one slash.
 fn rooted(path: &str) -> String {
     path.split('/').filter(|name| !name.is_empty()).flat_map(|name| ["/", name]).collect()

@@ -203,6 +203,7 @@ impl Messages {
         self.tombstones[row]
             && kinds[row..].starts_with(&[RowKind::UpdateBefore, RowKind::UpdateAfter])
             && self.keys.get(row) == self.keys.get(row + 1)
+            && self.partition(row) == self.partition(row + 1)
     }
 
     /// The partition that a column asks for.

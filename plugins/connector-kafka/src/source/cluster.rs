@@ -103,14 +103,12 @@ impl Cluster {
         Ok(count)
     }
 
-    /// Takes in a survey, and says whether the splits have changed.
-    pub fn update(&mut self, survey: &Survey, cursors: &[Cursor], deadline: &Deadline) -> Result<bool> {
+    /// Takes in a survey, and says whether the splits have changed. `unread` are the topics with records yet to be polled.
+    pub fn update(&mut self, survey: &Survey, unread: &BTreeSet<&String>, deadline: &Deadline) -> Result<bool> {
         // A pattern's topics come and go. One that was read to its end takes nothing with it.
         let mut retired: BTreeSet<_> = self.partitions().map(|partition| partition.topic.clone()).collect();
         let is_named = |topic: &String| self.settings.feeds.iter().any(|feed| feed.topics.names().contains(topic));
-        let is_unread =
-            |topic: &String| cursors.iter().any(|cursor| cursor.partition.topic == *topic && cursor.lag() > 0);
-        retired.retain(|topic| !survey.topics.contains_key(topic) && !is_named(topic) && !is_unread(topic));
+        retired.retain(|topic| !survey.topics.contains_key(topic) && !is_named(topic) && !unread.contains(topic));
         self.compare(&survey.topics, |topic| !retired.contains(topic))?;
         let added = if survey.discovers {
             self.add_partitions(&survey.topics, |feed| feed.end.is_none(), deadline)?

@@ -42,12 +42,13 @@ impl LastRows {
         let is_new = |split: &str, offset: i64| self.resume_at.get(split).is_none_or(|resume_at| offset >= *resume_at);
         chunk.positions.retain(|split, position| is_new(split, position.offset - 1));
         chunk.rejected.retain(|bad| bad.origin.as_ref().is_none_or(|origin| is_new(&origin.split, origin.offset)));
+        let resumed = self.resume_at.values().any(|offset| *offset > 0);
         for batch in &mut chunk.batches {
             let Some(origins) = batch.origins() else { continue };
             let split = |row: usize| origins.splits.value(origins.split_of_row[row] as usize);
             if self.resume_at.contains_key(split(0)) {
                 let memory = self.tables.entry(batch.table().name.clone()).or_default();
-                *batch = memory.changes(batch, |row| is_new(split(row), origins.offsets[row]))?;
+                *batch = memory.changes(batch, resumed, |row| is_new(split(row), origins.offsets[row]))?;
             }
         }
         chunk.batches.retain(|batch| !batch.is_empty());
@@ -56,7 +57,7 @@ impl LastRows {
 }
 
 impl Memory {
-    fn changes(&mut self, batch: &Batch, is_new: impl Fn(usize) -> bool) -> Result<Batch> {
+    fn changes(&mut self, batch: &Batch, resumed: bool, is_new: impl Fn(usize) -> bool) -> Result<Batch> {
         let (rows, current) = (batch.rows(), self.batches.len());
         let key_columns: Vec<_> =
             batch.table().primary_key.iter().filter_map(|name| rows.column_by_name(name)).cloned().collect();
@@ -80,6 +81,8 @@ impl Memory {
             let old = if kind.retracts() { self.places.remove(key) } else { self.places.insert(key.into(), new) };
             match (old, kind.retracts()) {
                 _ if !is_new(row) => {}
+                // Compaction may have removed a value that an earlier run passed on.
+                (None, true) if resumed => changes.push((RowKind::Delete, new, cause)),
                 (None, true) => {}
                 (None, false) => changes.push((RowKind::Insert, new, cause)),
                 (Some(old), true) => changes.push((RowKind::Delete, old, cause)),

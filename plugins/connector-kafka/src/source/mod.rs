@@ -20,7 +20,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ use cluster::Cluster;
 use frazil_core::{
     Cancel, Chunk, Context, Error, ErrorKind, Flow, Options, Positions, Result, Source, SourceInfo, Start,
 };
-use gather::Gatherer;
+use gather::{Cursor, Gatherer};
 use last_rows::LastRows;
 use options::Settings;
 pub use options::spec;
@@ -59,6 +59,8 @@ struct Reading {
     watcher: Watcher,
     pool: Pool,
     gatherer: Gatherer,
+    /// How far each split has left the pool, which is behind the gatherer.
+    polled: HashMap<String, i64>,
     last_rows: LastRows,
     /// Why nothing may be arriving.
     outage: Option<Error>,
@@ -135,11 +137,12 @@ impl Source for KafkaSource {
         self.share.iter_mut().try_for_each(|share| share.keep_ours(&mut cursors))?;
         // A fetch that waits on idle partitions holds up the busy ones, so the wait is short.
         let wait_ms = if cursors.iter().all(|cursor| cursor.end.is_some()) { "10" } else { "100" };
+        let polled = cursors.iter().map(|cursor| (cursor.partition.split.name.clone(), cursor.next)).collect();
         let gatherer = Gatherer::start(&cluster.properties.for_fetching(wait_ms), cursors)?;
         let known = cluster.partitions().map(|partition| partition.topic.clone()).collect();
         let watcher = Watcher::start(&cluster.client, self.settings.clone(), known)?;
         self.reading =
-            Some(Reading { watcher, pool: Pool::start(self.job.threads)?, gatherer, last_rows, outage: None });
+            Some(Reading { watcher, pool: Pool::start(self.job.threads)?, gatherer, polled, last_rows, outage: None });
         Ok(())
     }
 
@@ -203,7 +206,12 @@ impl Reading {
             Some(Ok(survey)) => {
                 self.gatherer.lag();
                 self.outage = cluster::leaderless(&survey.topics, self.gatherer.cursors());
-                cluster.update(&survey, self.gatherer.cursors(), &Deadline::after(VERIFY_LIMIT, cancel))
+                let is_unread = |cursor: &&Cursor| {
+                    cursor.lag() > 0 || self.polled.get(&cursor.partition.split.name) < Some(&cursor.next)
+                };
+                let unread =
+                    self.gatherer.cursors().iter().filter(is_unread).map(|cursor| &cursor.partition.topic).collect();
+                cluster.update(&survey, &unread, &Deadline::after(VERIFY_LIMIT, cancel))
             }
         }
     }
@@ -220,6 +228,8 @@ impl Reading {
             return self.outage.clone().map_or(Ok(None), Err);
         }
         self.outage = None;
-        self.pool.next(deadline)?.map(|chunk| self.last_rows.apply(chunk)).transpose()
+        let Some(chunk) = self.pool.next(deadline)? else { return Ok(None) };
+        self.polled.extend(chunk.positions.iter().map(|(split, position)| (split.clone(), position.offset)));
+        self.last_rows.apply(chunk).map(Some)
     }
 }

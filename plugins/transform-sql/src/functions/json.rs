@@ -7,10 +7,10 @@ use frazil_core::schema::ColumnType as Type;
 use frazil_core::{Error, Result};
 use serde_json::value::RawValue;
 
-use super::json_path::Path;
 use super::{Compiled, Function, Kernel};
 use crate::values::Value;
 use crate::values::convert::{self, Cast};
+use frazil_formats::json_path::Path;
 
 /// The arguments are those that [`crate::syntax`] makes of the clauses.
 pub const FUNCTIONS: &[Function] = &[

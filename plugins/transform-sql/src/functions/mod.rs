@@ -5,8 +5,6 @@ pub mod casting;
 mod date_patterns;
 pub mod dates;
 pub mod json;
-#[path = "../../../transform-fields/src/json_path.rs"]
-mod json_path;
 mod kernel;
 pub mod nested;
 pub mod rewrites;

@@ -177,7 +177,14 @@ impl Metastore for Hive {
             .with(3, record::updated(current, base, next))
             .with(4, Struct::of(1, context));
         lock.iter().try_for_each(Lock::heartbeat)?;
-        let reply = self.client.tell("alter_table_with_environment_context", arguments, &self.cancel)?;
+        let reply = match self.client.tell("alter_table_with_environment_context", arguments, &self.cancel) {
+            Ok(reply) => reply,
+            Err(unknown) => {
+                // The request may still land, on top of whatever the lock's next holder commits. So it is left to lapse.
+                std::mem::forget(lock);
+                return Err(unknown);
+            }
+        };
         match reply.or_fail(&[1]) {
             Err(error) if error.message().contains("The table has been modified") => Err(metastore::moved_on(id)),
             Err(error) if error.message().contains("direct SQL") => {

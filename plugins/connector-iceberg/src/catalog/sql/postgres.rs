@@ -35,6 +35,9 @@ impl Postgres {
     /// `written` is the address after its scheme.
     pub fn new(written: &str, settings: &Settings) -> Result<Self> {
         let (place, query) = written.split_once('?').unwrap_or((written, ""));
+        if query.contains('@') && !place.trim_start_matches('/').contains('/') {
+            return Err(Error::config("the database's address has a `?` in its password").hint("write it as %3F"));
+        }
         let driver = super::driver_settings(query, settings, &HONOURED);
         let address = format!("postgresql://{}", place.trim_start_matches('/').rsplit('@').next().unwrap_or_default());
         let unfit = || {
