@@ -58,7 +58,12 @@ def test_it_begins_where_the_job_did_and_says_what_retention_took(frazil, kafka,
 
 def test_it_does_not_fence_a_running_jobs_kafka_sink(frazil, kafka, table):
     topic, copy = kafka.topic(), kafka.topic()
-    relay = {"plugin_name": "Kafka", "bootstrap.servers": kafka.address, "topic": copy.name, "semantics": "EXACTLY_ONCE"}
+    relay = {
+        "plugin_name": "Kafka",
+        "bootstrap.servers": kafka.address,
+        "topic": copy.name,
+        "semantics": "EXACTLY_ONCE",
+    }
     sinks = [sink | {"plugin_input": "rows"} for sink in (table.sink(), relay)]
     file = frazil.job(topic.source(FIELDS) | {"plugin_output": "rows"}, sinks, STREAMING)
     job = frazil.start(file)

@@ -139,8 +139,9 @@ def test_avro_files_hold_every_type(frazil, kafka, table):
     frazil.run(frazil.job(topic.source(fields), table.sink("id", "day") | avro))
 
     typed = {
-        "price": Decimal("-10.25"), "raw": b"\0\1", "day": dt.date(1969, 12, 31), "local": dt.datetime(2026, 3, 8, 2, 30),
-        "instant": dt.datetime(2026, 1, 1, tzinfo=dt.UTC), "tags": [("a", 1), ("b", None)],
+        "price": Decimal("-10.25"), "raw": b"\0\1", "day": dt.date(1969, 12, 31),
+        "local": dt.datetime(2026, 3, 8, 2, 30), "instant": dt.datetime(2026, 1, 1, tzinfo=dt.UTC),
+        "tags": [("a", 1), ("b", None)],
     }  # fmt: skip
     table.assert_rows([sent | typed, dict.fromkeys(fields) | {"id": 2}], by=["spark"])
     assert {file.suffix for file in table.path.glob("data/*/*") if "deletes" not in file.name} == {".avro"}
@@ -179,7 +180,8 @@ def test_writes_into_a_table_that_spark_made(frazil, kafka, table):
 
 def test_columns_are_added_widened_and_made_optional(frazil, kafka, table):
     table.spark_sql("""CREATE TABLE {table} (id int, x float, price decimal(5, 2), gone string NOT NULL,
-        must string NOT NULL, user struct<name: string>, items array<struct<sku: string>>) USING iceberg PARTITIONED BY (id)""")
+        must string NOT NULL, user struct<name: string>, items array<struct<sku: string>>)
+        USING iceberg PARTITIONED BY (id)""")
     table.spark_sql("INSERT INTO {table} VALUES (1, 1.5, 1.25, 'g', 'm', struct('a'), array(struct('s')))")
     fields = {"id": "bigint", "x": "double", "price": "decimal(9, 2)", "must": "string", "new": "date"}
     fields |= {"user": {"name": "string", "age": "int"}, "items": [{"sku": "string", "count": "int"}]}
@@ -324,9 +326,8 @@ def test_a_rollback_is_noticed_when_another_partition_moves(frazil, kafka, table
     job = frazil.start(frazil.job(topic.source(ID), table.sink(), STREAMING | {"job.retry.interval.seconds": 0}))
     topic.produce(ids(0, 2), partition=0)
     job.wait_for(lambda: table.count() == 2)
-    table.spark_sql(
-        f"CALL {{catalog}}.system.rollback_to_snapshot('{table.namespace}.{table.name}', {table.snapshots()[0]['snapshot-id']})"
-    )
+    first = table.snapshots()[0]["snapshot-id"]
+    table.spark_sql(f"CALL {{catalog}}.system.rollback_to_snapshot('{table.namespace}.{table.name}', {first})")
     topic.produce(ids(2, 5), partition=1)
 
     job.wait_for(lambda: table.count() == 5)

@@ -75,9 +75,8 @@ def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, t
     await_shares(members[2:], [6])
     # Spark gives up on files that gain deletes while it rewrites them.
     members[2].wait_for(lambda: sum(topic.group_offsets().values()) == len(sent))
-    table.spark_sql(
-        f"CALL {{catalog}}.system.rewrite_data_files('{table.namespace}.{table.name}', options => map('rewrite-all', 'true'))"
-    )
+    everything = "options => map('rewrite-all', 'true')"
+    table.spark_sql(f"CALL {{catalog}}.system.rewrite_data_files(table => 'lake.{table.name}', {everything})")
     upsert(4)
     members[1].child.send_signal(signal.SIGCONT)
     await_shares(members[1:], [3, 3])
