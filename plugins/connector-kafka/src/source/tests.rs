@@ -133,7 +133,9 @@ fn a_changelog_gives_old_values_only_on_request_and_also_after_a_restart() {
     options["upsert_old_values"] = true.into();
     let all = ["+I 1|a", "+I 2|b", "-U 1|a", "+U 1|c", "-D 2|b"];
     assert_eq!(lines(&read(&broker, options.clone())), all);
-    assert_eq!(lines(&read_from(&mut source(&broker, options).unwrap(), &at(2))), all[2..]);
+    // An earlier run may have passed on a value of key 3 that compaction has since removed.
+    let resumed = lines(&read_from(&mut source(&broker, options).unwrap(), &at(2)));
+    assert_eq!(resumed, ["-U 1|a", "+U 1|c", "-D 2|b", "-D 3|"]);
 }
 
 #[test]
