@@ -6,10 +6,18 @@ use crate::Table;
 
 const LONGEST_NAME: usize = 255;
 
+/// Whether the engine fills in `${name}` for each table that reaches a sink.
+pub fn is_table_placeholder(name: &str) -> bool {
+    value(name, &probe()).is_some()
+}
+
 /// Whether the options differ from table to table.
 pub fn any(options: &Map<String, Value>) -> bool {
-    let probe = Table::new(crate::TableName::new("probe"), arrow::datatypes::Schema::empty().into());
-    fill(options, &probe) != *options
+    fill(options, &probe()) != *options
+}
+
+fn probe() -> Table {
+    Table::new(crate::TableName::new("probe"), arrow::datatypes::Schema::empty().into())
 }
 
 /// Fills top-level texts and lists of texts. Any other `${name}` stays, for the connector to read.
