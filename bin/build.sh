@@ -10,6 +10,7 @@ dev) built=$CARGO_TARGET_DIR/debug ;;
 *) fail 2 "FRAZIL_PROFILE is '$profile'" "set it to release or dev" ;;
 esac
 runner=$built/frazil
+export FRAZIL_HOME="$root"
 
 use_plugin_folder() {
     export FRAZIL_PLUGIN_DIR="$1"
@@ -24,9 +25,10 @@ plugin_config=$root/config/plugin_config
 # A plugin's name holds no space or wildcard, so lists of them are split unquoted.
 set -f
 
-# The first `tr` drops the byte order marks and zero bytes of UTF-8 and UTF-16 files.
-listed_plugins() {
-    [ -r "$plugin_config" ] || fail 1 "cannot read $plugin_config" "list the plugins in it, one a line"
+# The words of plugin_config. The runner reads and checks the list; this only tells what to build along with the runner,
+# before there is one. The first `tr` drops the byte order marks and zero bytes of UTF-8 and UTF-16 files.
+listed_words() {
+    [ -r "$plugin_config" ] || return 0
     LC_ALL=C tr -d '\000\273\277\357\376\377' <"$plugin_config" | LC_ALL=C tr '\r[:upper:]' '\n[:lower:]' |
         LC_ALL=C sed -e 's/#.*//' -e '/^[[:space:]]*-/d' | tr -s '[:space:],;' '[\n*]' | sed '/^$/d' | sort -u
 }
@@ -68,23 +70,28 @@ last_build_is_stale() {
         [ -n "$(in_checkout find crates plugins Cargo.toml Cargo.lock -type f -newer "$(readlink -f "$stamp")")" ]
 }
 
-# build_and_install NAME...: one cargo call, since separate ones would each build the dependencies with other features.
-build_and_install() {
+# build NAME...: the runner and these plugins in one cargo call, since separate ones would each build the dependencies
+# with other features.
+build() {
     need_build_tools
     [ -x "$runner" ] || echo "Building Frazil. The first build takes some minutes; later starts take none." >&2
+    # shellcheck disable=SC2046
+    in_checkout cargo build --profile "$profile" $(printf -- '-p %s ' frazil "$@") </dev/null >&2 || exit 1
+}
+
+# build_and_install NAME...
+build_and_install() {
+    need_build_tools
     { mkdir -p "$FRAZIL_PLUGIN_DIR" && echo "$profile" >"$stamp.$$"; } ||
         fail 1 "cannot write to $FRAZIL_PLUGIN_DIR" "set FRAZIL_PLUGIN_DIR to a folder of yours"
     trap 'rm -f "$stamp.$$"' EXIT
     trap 'exit 1' INT TERM
 
-    packages=
+    build "$@"
     for name; do
         shift
-        packages="$packages -p $name"
         set -- "$@" "$built/lib$(echo "$name" | tr - _).so"
     done
-    # shellcheck disable=SC2086
-    in_checkout cargo build --profile "$profile" -p frazil $packages </dev/null >&2 || exit 1
     [ $# -eq 0 ] || "$runner" plugins install "$@"
     mv -f "$stamp.$$" "$stamp"
 }

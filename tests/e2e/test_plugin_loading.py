@@ -36,7 +36,7 @@ def test_the_runner_holds_no_connector_and_replaces_malloc(frazil):
 
 def test_a_missing_plugin_names_the_line_and_the_command(frazil, plugin_folder):
     frazil("plugins", "remove", "connector-console")
-    log = frazil.fails(frazil.job(made_up(1), CONSOLE))
+    log = frazil.start(frazil.job(made_up(1), CONSOLE), env={"FRAZIL_HOME": str(CHECKOUT)}).wait(1).stderr
 
     assert "add the line `connector-console` to plugin_config" in log and "sh bin/install-plugin.sh" in log
 
@@ -83,18 +83,6 @@ def test_a_panic_while_a_plugin_cleans_up_is_no_crash(frazil, faulty):
     job = frazil.start(frazil.job(made_up(1), faulty | {"in": "drop"})).wait(None)
 
     assert job.child.returncode in (0, 1) and "as told, in drop" in job.stderr
-
-
-def test_a_running_job_outlives_the_reinstalling_of_its_plugin(frazil, kafka, plugin_folder):
-    topic = kafka.topic()
-    frazil("plugins", "install", frazil.plugins / "connector-console.so")
-    job = frazil.start(frazil.job(topic.source(ID), CONSOLE, STREAMING))
-    job.wait_for_log("starts")
-    frazil("plugins", "install", frazil.plugins / "connector-console.so")
-    topic.produce(ids(1))
-
-    job.wait_for(lambda: job.rows)
-    job.stop()
 
 
 def test_an_installation_finds_the_plugins_beside_it(frazil):

@@ -25,6 +25,7 @@ def test_the_recipe_step_by_step(frazil, kafka, checkout, tmp_path):
     ).wait()
     assert {"connector-iceberg.so", "connector-kafka.so"} <= set(listing.stdout.split())
     assert checkout.installed() == ["connector-iceberg", "connector-kafka"]
+    builds = checkout.cargo_calls()
 
     table = Table(tmp_path / "warehouse-demo", "orders", "lakehouse")
     table.warehouse.mkdir()
@@ -51,7 +52,7 @@ def test_the_recipe_step_by_step(frazil, kafka, checkout, tmp_path):
     assert table.spark_sql("SELECT COUNT(*) AS n FROM {table}") == [{"n": 2}]
     assert table.column("total_amount") == [Decimal("19.99"), Decimal("29.99")]
     assert "WARN" not in job.stop().stderr
-    assert len(checkout.cargo_calls()) == 1
+    assert checkout.cargo_calls() == builds
 
 
 def test_the_shipped_job_takes_its_addresses_as_variables(frazil, kafka, checkout, tmp_path):

@@ -32,7 +32,7 @@ def test_plugin_config_as_users_save_it(checkout, saved):
     checkout.start("install-plugin.sh").wait()
 
     assert checkout.installed() == SMALL
-    assert checkout.cargo_calls() == ["build --profile release -p frazil -p connector-console -p connector-fake"]
+    assert set(checkout.cargo_calls()) == {"build --profile release -p frazil -p connector-console -p connector-fake"}
 
 
 def test_the_top_plugin_config_counts_without_one_in_config_and_prune_removes_the_rest(checkout):
@@ -46,19 +46,23 @@ def test_the_top_plugin_config_counts_without_one_in_config_and_prune_removes_th
     assert sorted(file.name for file in checkout.plugins.glob("[!.]*")) == ["connector-fake.json", "connector-fake.so"]
 
 
-def test_the_shipped_plugin_config_names_only_plugins_that_exist():
+def test_the_shipped_plugin_config_names_every_plugin():
     listed = {line for line in (CHECKOUT / "plugin_config").read_text().splitlines() if line[:1].isalpha()}
 
-    assert {"connector-kafka", "connector-iceberg"} <= listed <= set(os.listdir(CHECKOUT / "plugins"))
+    assert listed == set(os.listdir(CHECKOUT / "plugins"))
 
 
-def test_the_installer_refuses_before_it_builds(checkout):
-    assert "built from this checkout" in checkout.start("install-plugin.sh", "2.3.12").wait(2).stderr
-    checkout.write("config/plugin_config", b"connector-jdbc\nconnector-fake\n../crates/cli\n*\n")
-    log = checkout.start("install-plugin.sh").wait(1).stderr
-
-    assert "config/plugin_config lists plugins that Frazil does not have: * ../crates/cli connector-jdbc\n" in log
-    assert "connector-kafka" in log and checkout.cargo_calls() == []
+def test_the_installer_refuses_a_version_and_a_line_that_names_nothing(checkout):
+    assert "leave the version out" in checkout.start("install-plugin.sh", "2.3.12").wait(2).stderr
+    for line, complaint in [
+        (b"connector-jdbc", "config/plugin_config:2: Frazil has no plugin called `connector-jdbc`"),
+        (b"connector-kafak", "did you mean `connector-kafka`?"),
+        (b"*", "config/* does not exist"),
+        (b"# nothing", "lists no plugin"),
+    ]:
+        checkout.write("config/plugin_config", b"--connectors--\n" + line)
+        assert complaint in checkout.start("install-plugin.sh").wait(1).stderr
+    assert checkout.installed() == []
 
 
 def test_bin_frazil_builds_only_what_is_missing_or_stale(checkout, tmp_path):

@@ -17,7 +17,6 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
-use frazil_core::engine::Registry;
 use frazil_core::{Error, Result};
 use log::LevelFilter;
 
@@ -81,8 +80,8 @@ fn main() {
 }
 
 fn execute(arguments: Arguments) -> Result<()> {
-    let folder = arguments.plugin_dir.unwrap_or_else(plugins::default_folder);
-    let registry = || Registry::open(&folder).map(|installed| installed.with_linked(frazil_jobs::flink::plugin));
+    let folder = arguments.plugin_dir.unwrap_or_else(|| plugins::Installation::find().plugin_folder());
+    let registry = || plugins::open(&folder).map(|installed| installed.with_linked(frazil_jobs::flink::plugin));
     match arguments.command {
         Command::Init(arguments) => init::command(arguments, &registry()?),
         Command::Run(arguments) => run::command(&arguments, &registry()?),

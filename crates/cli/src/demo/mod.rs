@@ -10,6 +10,7 @@ use frazil_core::{Error, Result};
 use frazil_jobs::{Access, Variables};
 use serde_json::{Value, json};
 
+use crate::plugins::Installation;
 use crate::run::{self, Signals};
 use crate::screen::say;
 
@@ -63,7 +64,11 @@ pub fn command(registry: &Registry) -> Result<()> {
         say("\n3. A second job reads the table, which has each order once, as it last was");
         if run("print.conf", include_str!("print.conf"))? {
             say("\nThe table is temporary. To do this with your own broker:");
-            say("  bin/frazil run -c config/kafka-to-iceberg.conf -i brokers=HOST:9092");
+            if Installation::find().is_by_cargo() {
+                say("  frazil init --bootstrap-servers HOST:9092 --topic TOPIC > job.conf && frazil run -c job.conf");
+            } else {
+                say("  bin/frazil run -c config/kafka-to-iceberg.conf -i brokers=HOST:9092");
+            }
         }
     }
     Ok(())

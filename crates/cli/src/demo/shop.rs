@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use frazil_core::arrow::array::StringArray;
-use frazil_core::engine::{self, Registry, RunOptions};
+use frazil_core::engine::{self, RunOptions};
 use frazil_core::job::{Job, Step};
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
 use frazil_core::{Batch, Chunk, ConnectorSpec, Error, Mode, Plugin, Result, Source, SourceInfo, Table};
@@ -38,7 +38,7 @@ pub fn command(listening: &Listening, plugin_folder: &Path) -> Result<()> {
         let spec = ConnectorSpec::new("Tills", "Makes up baskets.");
         Plugin::new("demo", env!("CARGO_PKG_VERSION")).source(spec, |_, _| Ok(Tills::new()))
     };
-    let registry = Registry::open(plugin_folder)?.with_linked(tills);
+    let registry = crate::plugins::open(plugin_folder)?.with_linked(tills);
     let folder = super::temporary_folder()?;
     let brokers = super::start_broker(&registry, TOPIC, &[])?;
 

@@ -1,15 +1,24 @@
 //! `frazil plugins`.
 
+mod build;
 mod describe;
+mod folder;
+mod install;
+mod installation;
+mod new;
+mod prebuilt;
+mod source;
+mod verify;
 
-use std::env::consts::DLL_EXTENSION;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 
 use clap::Subcommand;
 use describe::Section;
-use frazil_core::engine::{self, Registry};
+use folder::Staging;
+use frazil_core::engine::Registry;
 use frazil_core::{ConnectorSpec, Error, Manifest, Result, Role, suggest};
+pub use installation::Installation;
 
 use crate::screen;
 
@@ -29,16 +38,17 @@ pub enum Command {
         #[arg(long)]
         markdown: bool,
     },
-    /// Copy built libraries into the plugin folder. A running job keeps the ones that it opened
-    Install {
-        #[arg(required = true, value_name = "FILE")]
-        libraries: Vec<PathBuf>,
-    },
+    /// Build or fetch plugins, and install all or none. A running job keeps the ones that it opened
+    Install(install::Arguments),
     /// Delete plugins from the plugin folder
     Remove {
         #[arg(required = true, value_name = "PLUGIN")]
         names: Vec<String>,
     },
+    /// Write a crate with a working source and sink, to start a plugin from
+    New(new::Arguments),
+    /// Check that a connector keeps the promises of the plugin interface
+    Verify(verify::Arguments),
 }
 
 impl Command {
@@ -46,22 +56,22 @@ impl Command {
         match self {
             Self::List => list(&Registry::open(folder)?, folder),
             Self::Describe { name, markdown } => describe(&Registry::open(folder)?, &name, markdown),
-            Self::Install { libraries } => libraries.iter().try_for_each(|library| {
-                let manifest = engine::install(library, folder)?;
-                screen::say(format!("Installed {} {} in {}", manifest.name, manifest.version, folder.display()));
-                Ok(())
-            }),
-            Self::Remove { names } => names.iter().try_for_each(|name| remove(&Registry::open(folder)?, name)),
+            Self::Install(arguments) => install::command(&arguments, folder),
+            Self::New(arguments) => new::command(&arguments, &Registry::open(folder)?),
+            Self::Verify(arguments) => verify::command(&arguments, open(folder)?),
+            Self::Remove { names } => remove(&Staging::open(folder)?, &names),
         }
     }
 }
 
-/// `connectors` beside the `bin` that holds this program; for a program in cargo's folder, that of its checkout.
-pub fn default_folder() -> PathBuf {
-    let program = std::env::current_exe().unwrap_or_default();
-    let installation = program.parent().filter(|bin| bin.ends_with("bin")).and_then(Path::parent);
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
-    installation.or(checkout).unwrap_or(Path::new(".")).join("connectors")
+/// The installed plugins, with the advice that suits this installation for one that is missing.
+pub fn open(folder: &Path) -> Result<Registry> {
+    Ok(Registry::open(folder)?.with_advice(|plugin| Installation::find().advice(plugin)))
+}
+
+/// An environment variable, unless it is empty.
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn connectors(manifest: &Manifest) -> impl Iterator<Item = (Role, &ConnectorSpec)> {
@@ -70,7 +80,8 @@ fn connectors(manifest: &Manifest) -> impl Iterator<Item = (Role, &ConnectorSpec
 
 fn list(registry: &Registry, folder: &Path) -> Result<()> {
     if registry.plugins().next().is_none() {
-        screen::say(format!("No plugin is installed in {}; run `sh bin/install-plugin.sh`", folder.display()));
+        let installer = Installation::find().installer();
+        screen::say(format!("No plugin is installed in {}; run `{installer}`", folder.display()));
     }
     for (_, manifest) in registry.plugins() {
         match manifest {
@@ -110,22 +121,12 @@ fn describe(registry: &Registry, name: &str, markdown: bool) -> Result<()> {
     crate::print(&if markdown { describe::markdown(name, &sections) } else { describe::text(&sections) })
 }
 
-fn remove(registry: &Registry, name: &str) -> Result<()> {
-    let file_name = format!("{name}.{DLL_EXTENSION}");
-    let libraries = || registry.plugins().map(|(path, _)| path);
-    let Some(library) = libraries().find(|path| path.file_name().is_some_and(|own| *own == *file_name)) else {
-        return Err(not_installed("plugin", name, libraries().filter_map(|path| path.file_stem()?.to_str())));
-    };
-    for file in [library, &library.with_extension("json")] {
-        match std::fs::remove_file(file) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(Error::config(format!("cannot remove {}: {error}", file.display())));
-            }
-            _ => {}
-        }
+fn remove(folder: &Staging, names: &[String]) -> Result<()> {
+    let installed = folder.installed()?;
+    if let Some(unknown) = names.iter().find(|name| !installed.contains(name)) {
+        return Err(not_installed("plugin", unknown, installed.iter().map(String::as_str)));
     }
-    screen::say(format!("Removed {}", library.display()));
-    Ok(())
+    installed.iter().filter(|name| names.contains(name)).try_for_each(|name| folder.remove(name))
 }
 
 fn not_installed<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {

@@ -35,7 +35,7 @@ pub fn command(plugin_folder: &Path) -> Result<()> {
         signal_hook::low_level::raise(SIGTERM)
     });
 
-    let registry = Registry::open(plugin_folder)?.with_linked(frazil_jobs::flink::plugin).with_linked(observer);
+    let registry = crate::plugins::open(plugin_folder)?.with_linked(frazil_jobs::flink::plugin).with_linked(observer);
     let answer = match task {
         Task::Run { job, reset, state_folder } => {
             let mut options = RunOptions::default();

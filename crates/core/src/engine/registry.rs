@@ -50,6 +50,7 @@ const CATALOGUE: [(&str, &[Role], &[&str]); 8] = [
 pub struct Registry {
     folder: PathBuf,
     plugins: Vec<Installed>,
+    advice: Option<fn(&str) -> String>,
 }
 
 struct Installed {
@@ -99,7 +100,12 @@ impl Registry {
             let manifest = file.map_or_else(OnceLock::new, |file| OnceLock::from(Ok(file.manifest)));
             Installed { path, manifest, library: OnceLock::new() }
         });
-        Ok(Self { folder: folder.to_owned(), plugins: plugins.collect() })
+        Ok(Self { folder: folder.to_owned(), plugins: plugins.collect(), advice: None })
+    }
+
+    /// Sets what an error advises when one of Frazil's own plugins is missing; `advice` gets the plugin's name.
+    pub fn with_advice(self, advice: fn(&str) -> String) -> Self {
+        Self { advice: Some(advice), ..self }
     }
 
     /// Adds a plugin that is linked into this program, as a plugin's own tests do.
@@ -153,8 +159,9 @@ impl Registry {
     }
 
     fn not_installed(&self, plugin: &str) -> Error {
+        let advice = self.advice.unwrap_or(|plugin| format!("run `frazil plugins install {plugin}`"));
         Error::new(ErrorKind::Plugin, format!("the plugin {plugin} is not installed in {}", self.folder.display()))
-            .hint(format!("add the line `{plugin}` to plugin_config, then run `sh bin/install-plugin.sh`"))
+            .hint(advice(plugin))
     }
 }
 

@@ -1,0 +1,146 @@
+//! Changing the plugin folder while jobs read it. No file in it is ever written to: each is replaced by a rename.
+
+use std::env::consts::DLL_EXTENSION;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use frazil_core::engine::{self, Registry};
+use frazil_core::{Error, Manifest, Result};
+
+use super::prebuilt::sha256;
+use crate::screen;
+
+/// Plugins that wait to be installed together. Dropping it leaves the plugin folder as it was.
+pub struct Staging {
+    folder: PathBuf,
+    /// Inside the plugin folder, since a rename cannot cross file systems and TMPDIR may forbid loading libraries.
+    area: PathBuf,
+    scratch_files: usize,
+    staged: Vec<Manifest>,
+    lock: File,
+}
+
+impl Staging {
+    /// Waits for any other installer, and clears away what a killed one left.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let area = folder.join(".installing");
+        let prepare = || {
+            let lock = lock(folder)?;
+            unless_absent(fs::remove_dir_all(&area))?;
+            fs::create_dir(&area)?;
+            Ok(lock)
+        };
+        let lock = prepare().map_err(|error| unwritable(folder, &error))?;
+        Ok(Self { folder: folder.to_owned(), area, scratch_files: 0, staged: Vec::new(), lock })
+    }
+
+    /// Each has a name of its own, since the loader opens a path only once.
+    pub fn scratch_file(&mut self, mut content: impl Read) -> io::Result<PathBuf> {
+        self.scratch_files += 1;
+        let path = self.area.join(format!("file-{}", self.scratch_files));
+        io::copy(&mut content, &mut File::create(&path)?)?;
+        Ok(path)
+    }
+
+    /// Loads the library, to be sure that it is a plugin and to learn its name.
+    pub fn add(&mut self, library: &Path) -> Result<()> {
+        let manifest = engine::install(library, &self.area).map_err(|error| {
+            let message = error.message().replace(&library.display().to_string(), "the library");
+            if message.contains("is not a Frazil plugin") {
+                return Error::new(error.kind(), message)
+                    .hint("give a plugin that was built for this machine, or a .tar.gz of such libraries");
+            }
+            error
+        })?;
+        if self.holds(&manifest.name) {
+            return Err(Error::config(format!("another source also provides {}", manifest.name)).hint("keep one"));
+        }
+        self.staged.push(manifest);
+        Ok(())
+    }
+
+    pub fn holds(&self, plugin: &str) -> bool {
+        self.staged.iter().any(|manifest| manifest.name == plugin)
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        for Manifest { name, version, .. } in &self.staged {
+            let changed = self.move_in(name).map_err(|error| unwritable(&self.folder, &error))?;
+            screen::say(match changed {
+                true => format!("Installed {name} {version} in {}", self.folder.display()),
+                false => format!("{name} {version} is up to date"),
+            });
+        }
+        self.lock.sync_all().map_err(|error| unwritable(&self.folder, &error))
+    }
+
+    /// A library without a manifest is asked for it, so at no moment does a job see one with another's manifest.
+    fn move_in(&self, plugin: &str) -> io::Result<bool> {
+        let (new, old) = (files(&self.area, plugin), files(&self.folder, plugin));
+        if new.iter().zip(&old).all(|(new, old)| same_content(new, old).unwrap_or(false)) {
+            return Ok(false);
+        }
+        fs::set_permissions(&new[0], Permissions::from_mode(0o755))?;
+        new.iter().try_for_each(|file| File::open(file)?.sync_all())?;
+        unless_absent(fs::remove_file(&old[1]))?;
+        new.iter().zip(&old).try_for_each(|(new, old)| fs::rename(new, old))?;
+        Ok(true)
+    }
+
+    pub fn remove(&self, plugin: &str) -> Result<()> {
+        let [library, manifest] = files(&self.folder, plugin);
+        let removed = unless_absent(fs::remove_file(manifest)).and_then(|()| fs::remove_file(&library));
+        removed.map_err(|error| unwritable(&self.folder, &error))?;
+        screen::say(format!("Removed {}", library.display()));
+        Ok(())
+    }
+
+    /// The names of the libraries in the plugin folder, usable or not.
+    pub fn installed(&self) -> Result<Vec<String>> {
+        let registry = Registry::open(&self.folder)?;
+        Ok(registry.plugins().filter_map(|(path, _)| Some(path.file_stem()?.to_str()?.to_owned())).collect())
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // The next installer tries again.
+        let _ = fs::remove_dir_all(&self.area);
+    }
+}
+
+/// Makes the folder, and holds it against other installers until the result is dropped.
+pub fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let held = File::open(folder)?;
+    match held.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            screen::say(format!("Waiting for another installer to finish in {}", folder.display()));
+            held.lock()?;
+        }
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    Ok(held)
+}
+
+/// A plugin's library and manifest.
+fn files(folder: &Path, plugin: &str) -> [PathBuf; 2] {
+    [DLL_EXTENSION, "json"].map(|extension| folder.join(format!("{plugin}.{extension}")))
+}
+
+fn same_content(one: &Path, other: &Path) -> io::Result<bool> {
+    let (one, other) = (File::open(one)?, File::open(other)?);
+    Ok(one.metadata()?.len() == other.metadata()?.len() && sha256(one)? == sha256(other)?)
+}
+
+fn unless_absent(removal: io::Result<()>) -> io::Result<()> {
+    removal.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn unwritable(folder: &Path, error: &io::Error) -> Error {
+    Error::config(format!("cannot write to {}: {error}", folder.display()))
+        .hint("run this as the folder's owner, or set FRAZIL_PLUGIN_DIR to a folder of yours")
+}
