@@ -1,4 +1,4 @@
-# The runner and the plugins in plugin_config. From the checkout:
+# The package of bin/package.sh: the runner and the plugins in plugin_config. From the checkout:
 #
 #   docker build -f deploy/Dockerfile -t frazil .
 #   docker run -v "$PWD/job.conf:/etc/frazil/job.conf:ro" frazil
@@ -6,12 +6,13 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN FRAZIL_PLUGIN_DIR=/opt/frazil/connectors sh bin/install-plugin.sh \
-    && install -D target/release/frazil /opt/frazil/bin/frazil
+RUN sh bin/package.sh /dist \
+    && mkdir /opt/frazil \
+    && tar -xzf /dist/frazil-[0-9]*.tar.gz --strip-components=1 -C /opt/frazil
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 zlib1g \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/frazil /opt/frazil
 USER 65532:65532
