@@ -6,7 +6,7 @@ use frazil_core::{Checkpoint, Commit, Error, ErrorKind, Ledger, LedgerUpdate, Re
 use iceberg::spec::FormatVersion;
 use roaring::RoaringTreemap;
 
-use super::clearing::Clearing;
+use super::clearing::{Cleared, Clearing};
 use super::destination::{Destination, lock};
 use super::options::ORDERING_COLUMN;
 use super::upkeep::Upkeep;
@@ -62,7 +62,7 @@ impl Commit for Pending {
         let mut manifests = lock(&destination.turn);
         let mut table = catalog::reload(&*destination.catalog, &destination.last_seen())?;
         if table.metadata.snapshot_by_id(self.progress.snapshot_id).is_none() {
-            table = self.commit_on(&table, &mut manifests)?;
+            table = self.commit_on(&table, &mut manifests).map_err(|error| self.as_conflict_if_stale(error, &table))?;
         }
         *lock(&destination.last_seen) = table;
         drop(manifests);
@@ -72,6 +72,15 @@ impl Commit for Pending {
 }
 
 impl Pending {
+    /// Another engine may replace a version, expire it and delete its files while an attempt still reads them.
+    fn as_conflict_if_stale(&self, error: Error, read: &Table) -> Error {
+        let moved_on = || {
+            catalog::reload(&*self.destination.catalog, read)
+                .is_ok_and(|now| now.metadata_location != read.metadata_location)
+        };
+        if error.kind() == ErrorKind::Data && moved_on() { Error::new(ErrorKind::Conflict, error) } else { error }
+    }
+
     fn commit_on(&mut self, table: &Table, manifests: &mut ManifestCache) -> Result<Table> {
         let destination = self.destination.clone();
         let (branch, snapshot_id) = (destination.config.branch.as_str(), self.progress.snapshot_id);
@@ -88,21 +97,16 @@ impl Pending {
             destination.catch_up_index(table, manifests)?;
         }
         let mut shared_index = lock(&destination.index);
-        // An index that has forgotten cleared rows is right for this attempt only.
-        let mut passing_index = cleared.as_ref().zip(destination.keys.as_ref()).map(|(cleared, keys)| {
-            let mut index = shared_index.take().filter(|_| !drops_all).unwrap_or_else(|| KeyIndex::new(keys.clone()));
-            cleared.forget_in(&mut index);
-            index
-        });
-        let index = if cleared.is_some() { &mut passing_index } else { &mut *shared_index };
-        let resolve = |(index, changes): (&KeyIndex, &Changes)| index.resolve(changes, &self.progress.replaced);
-        let resolution = index.as_ref().zip(self.changes.as_ref()).map(resolve).transpose()?;
-
-        let mut deletions: Vec<_> = cleared.iter().flat_map(|cleared| cleared.deletions()).collect();
-        if let Some((index, resolution)) = index.as_ref().zip(resolution.as_ref()) {
-            deletions.extend(index.deletions(resolution, &self.progress.data_files));
-        }
-        let written = deletes::write(table, &properties, deletions)?;
+        let (written, resolution) = match &cleared {
+            None => self.write_deletes(table, &properties, None, shared_index.as_ref())?,
+            Some(cleared) => {
+                // An index that has forgotten cleared rows is right for this attempt only.
+                let kept = shared_index.take().filter(|_| !drops_all);
+                let mut index = kept.or_else(|| destination.keys.clone().map(KeyIndex::new));
+                index.iter_mut().for_each(|index| cleared.forget_in(index));
+                self.write_deletes(table, &properties, Some(cleared), index.as_ref())?
+            }
+        };
         if table.metadata.format_version() >= FormatVersion::V3 && !written.is_empty() && !drops_all {
             edit.removed
                 .extend(deletes::superseded(&manifests.files(table, head(&table.metadata, branch))?.deletes, &written));
@@ -116,6 +120,23 @@ impl Pending {
             *shared_index = self.follow(index, resolution, &edit);
         }
         Ok(committed)
+    }
+
+    /// Writes the deletes of the rows that are cleared, and of those that the checkpoint's keys replace.
+    fn write_deletes(
+        &self,
+        table: &Table,
+        properties: &Properties,
+        cleared: Option<&Cleared>,
+        index: Option<&KeyIndex>,
+    ) -> Result<(Vec<Entry>, Option<Resolution>)> {
+        let resolve = |(index, changes): (&KeyIndex, &Changes)| index.resolve(changes, &self.progress.replaced);
+        let resolution = index.zip(self.changes.as_ref()).map(resolve).transpose()?;
+        let mut deletions: Vec<_> = cleared.iter().flat_map(|cleared| cleared.deletions()).collect();
+        if let Some((index, resolution)) = index.zip(resolution.as_ref()) {
+            deletions.extend(index.deletions(resolution, &self.progress.data_files));
+        }
+        Ok((deletes::write(table, properties, deletions)?, resolution))
     }
 
     fn ledger_after(&self, table: &Table) -> Result<Ledger> {
