@@ -38,7 +38,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::External(inner) if let Some(ours) = inner.downcast_ref::<Error>() => return ours.clone(),
         root @ DataFusionError::ResourcesExhausted(_) => {
             Error::config(format!("the query needs more memory than the job may use: {}", root.message()))
-                .hint("raise the job's memory, or filter the tables that are joined")
+                .hint("raise `job.memory_mib`, or filter the tables that are joined")
         }
         root @ (DataFusionError::ArrowError(..) | DataFusionError::Execution(_)) => Error::data(root.message()),
         root if root.message().contains("must be in GROUP BY") => {

@@ -7,6 +7,7 @@ mod bind;
 mod errors;
 mod functions;
 mod input;
+mod obstacle;
 mod optimize;
 mod output;
 mod pushdown;

@@ -8,12 +8,13 @@ use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use frazil_core::schema::DeclaredSchema;
-use frazil_core::{Batch, Context, Error, Mode, Pushdown, Result, Table, Transformed};
+use frazil_core::{Batch, Context, Mode, Pushdown, Result, Table, Transformed};
 
 use crate::bind::{self, Catalog};
 use crate::functions::Kernel;
 use crate::input::{self, Input};
-use crate::rowwise::{self, RowWise};
+use crate::obstacle::Obstacle;
+use crate::rowwise::RowWise;
 use crate::syntax::limits::with_deep_stack;
 use crate::whole::{Run, Whole, Workers, changelog};
 use crate::{optimize, output, pushdown};
@@ -61,27 +62,27 @@ impl Query {
 
         let used: BTreeSet<_> = input::scans(&bound)?.iter().map(|(input, _)| input.index).collect();
         let has_changes = used.iter().any(|index| inputs[*index].changelog);
-        let (plan, mut engine) = match rowwise::obstacle(&bound)? {
-            Some(obstacle) if !is_batch && !used.is_empty() => return Err(refusal(obstacle, names.is_some())),
+        let refusal = |obstacle: Obstacle| Err(obstacle.refusal(text, names.is_some()));
+        let row_wise = match Obstacle::in_plan(&bound)? {
+            Some(obstacle) if !is_batch && !used.is_empty() => return refusal(obstacle),
+            Some(_) => None,
             None => {
                 let plan = optimize::in_order(session, bound.clone())?;
                 let compiled = RowWise::compile(&plan, session)?;
                 if has_changes && !is_batch && compiled.limits.iter().any(|limit| limit.skip > 0) {
-                    return Err(refusal("OFFSET on a changelog", names.is_some()));
+                    return refusal(Obstacle::Limit);
                 }
                 let needs_final_rows = has_changes && is_batch && !compiled.limits.is_empty();
-                (plan, (!needs_final_rows).then_some(Engine::RowWise(compiled)))
+                (!needs_final_rows).then_some((plan, Engine::RowWise(compiled)))
             }
-            Some(_) => (bound.clone(), None),
         };
-        let plan = if engine.is_some() {
-            plan
-        } else {
-            optimize::fully(session, &changelog::materialise(bound.clone(), &inputs)?)?
+        let (plan, engine) = match row_wise {
+            Some(planned) => planned,
+            None => {
+                let plan = optimize::fully(session, &changelog::materialise(bound.clone(), &inputs)?)?;
+                (plan.clone(), Engine::Whole(Whole::new(plan, &setting.job)?.into()))
+            }
         };
-        let engine = engine
-            .take()
-            .map_or_else(|| Whole::new(plan.clone(), &setting.job).map(|whole| Engine::Whole(whole.into())), Ok)?;
 
         let row_wise = if let Engine::RowWise(compiled) = &engine { Some(compiled) } else { None };
         let source = used.first().or(names.is_none().then_some(&0)).map(|index| &inputs[*index]);
@@ -179,17 +180,6 @@ impl Setting {
         let workers = self.workers.get_or_init(|| Workers::new(&self.job)).as_ref().map_err(Clone::clone)?;
         Ok(Run { session: &self.session, workers, output })
     }
-}
-
-fn refusal(obstacle: &str, in_flink_spelling: bool) -> Error {
-    let in_a_job = "set job.mode = \"BATCH\"";
-    let way = if in_flink_spelling {
-        format!("SET 'execution.runtime-mode' = 'batch', or in a job file {in_a_job}")
-    } else {
-        in_a_job.to_owned()
-    };
-    Error::config(format!("{obstacle} cannot run on a stream"))
-        .hint(format!("to run it in batch mode on the rows that exist now, {way}"))
 }
 
 fn needs(inputs: &[Table], running: &LogicalPlan, optimised: &LogicalPlan) -> Result<Vec<Pushdown>> {

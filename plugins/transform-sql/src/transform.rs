@@ -12,6 +12,7 @@ use frazil_core::{
 use indexmap::IndexMap;
 use regex::Regex;
 
+use crate::obstacle::may_hold_rows;
 use crate::optimize;
 use crate::query::{Query, Setting};
 
@@ -105,7 +106,7 @@ impl Sql {
         let (text, mut plan) = (self.general.as_deref().unwrap_or_default(), TransformPlan::default());
         // A source may know its columns only once it has connected.
         if tables[..names].iter().any(|table| table.schema.fields().is_empty()) {
-            plan.holds_rows = crate::syntax::may_hold_rows(text)?;
+            plan.holds_rows = may_hold_rows(text)?;
             return Ok(plan);
         }
         let query = kept.map_or_else(|| Query::new(text, tables, &self.setting), Ok)?;
@@ -135,7 +136,7 @@ impl Sql {
         let texts = self.general.iter().chain(self.by_path.values());
         plan.holds_rows = match plan.tables.len() == self.queries.len() && !self.queries.is_empty() {
             true => self.queries.values().flatten().any(Query::holds_rows),
-            false => texts.map(|text| crate::syntax::may_hold_rows(text)).collect::<Result<Vec<_>>>()?.contains(&true),
+            false => texts.map(|text| may_hold_rows(text)).collect::<Result<Vec<_>>>()?.contains(&true),
         };
         // A source's other tables would be narrowed too.
         if let ([only], Some(Some(query))) = (inputs, self.queries.values().next())

@@ -8,13 +8,12 @@ use frazil_core::schema::ColumnType as Type;
 use frazil_core::{Error, Result};
 
 use super::coerce::number_literal;
-use super::shorthand::function_name;
 use super::{Binder, Scope};
 use crate::errors::unknown;
 use crate::functions::rewrites::REWRITES;
 use crate::functions::{Function, Kernel, arithmetic, dates, json, nested};
 use crate::syntax::types::spelled;
-use crate::syntax::{arguments, string, take};
+use crate::syntax::{arguments, function_name, string, take};
 use crate::values::convert::{Cast, digits, is_temporal};
 use crate::values::decimal::MAX_PRECISION;
 

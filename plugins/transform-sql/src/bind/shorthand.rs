@@ -9,11 +9,7 @@ use frazil_core::{Error, Result};
 
 use super::coerce::number_literal;
 use crate::functions::rewrites::REWRITES;
-use crate::syntax::{argument, arguments, call, expand, string, take};
-
-pub fn function_name(function: &Function) -> String {
-    function.name.to_string().trim_matches(['`', '"']).to_lowercase()
-}
+use crate::syntax::{argument, arguments, call, expand, function_name, string, take};
 
 pub fn simplify(expr: &mut Expr) -> Result<()> {
     while let Some(simpler) = step(expr)? {

@@ -10,10 +10,9 @@ use frazil_core::{Error, Result};
 
 use super::Binder;
 use super::from::{Relation, last_part, relation};
-use super::shorthand::function_name;
 use crate::errors::Ours;
 use crate::functions::{casting, nested};
-use crate::syntax::{arguments, take};
+use crate::syntax::{arguments, function_name, take};
 
 pub struct Unnest {
     collections: Vec<Expr>,

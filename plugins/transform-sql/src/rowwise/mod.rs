@@ -10,48 +10,14 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat, take_record_batch};
 use arrow::datatypes::{Schema, UInt32Type};
 use changes::Changes;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use frazil_core::{Batch, Error, Result, RowKind, Table, Transformed};
 use steps::{Branch, Failure, Limit, Rows};
 
-use crate::errors::Ours;
 use crate::input::record_batch;
 use crate::syntax::limits::with_deep_stack;
 use crate::values::recast;
-
-/// The name of a part of the query that needs more than one row at a time.
-pub fn obstacle(plan: &LogicalPlan) -> Result<Option<&'static str>> {
-    let mut found = None;
-    let visit = plan.apply(|node| {
-        let is_subquery = |expr: &Expr| {
-            Ok(matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
-        };
-        let has_subquery = node.expressions().iter().any(|expr| expr.exists(is_subquery).unwrap_or_default());
-        let name = match node {
-            _ if has_subquery => "a subquery in an expression, which is a join,",
-            LogicalPlan::Join(_) => "a join",
-            LogicalPlan::Aggregate(_) => "an aggregate or GROUP BY",
-            LogicalPlan::Window(_) => "a window function (OVER)",
-            LogicalPlan::Sort(_) => "ORDER BY",
-            LogicalPlan::Distinct(_) => "DISTINCT, or UNION without ALL,",
-            LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => "a union of a table and constant rows",
-            LogicalPlan::TableScan(_)
-            | LogicalPlan::Projection(_)
-            | LogicalPlan::Filter(_)
-            | LogicalPlan::Unnest(_)
-            | LogicalPlan::Union(_)
-            | LogicalPlan::Limit(_)
-            | LogicalPlan::SubqueryAlias(_) => return Ok(TreeNodeRecursion::Continue),
-            _ => "this query",
-        };
-        // A join explains the DISTINCT that INTERSECT brings with it, but constants explain nothing.
-        found = found.filter(|_| !matches!(node, LogicalPlan::Join(_))).or(Some(name));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    visit.ours().map(|_| found)
-}
 
 /// Deeper expressions might not fit the stack of the engine's thread.
 const USUAL_DEPTH: usize = 32;

@@ -65,7 +65,7 @@ fn nullable(schema: &DFSchema) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-/// The plan has only the steps that [`super::obstacle`] allows.
+/// The plan has only the steps that are no [`crate::obstacle::Obstacle`].
 pub fn compile(plan: &LogicalPlan, session: &SessionState, limits: &mut Vec<Limit>) -> Result<Vec<Branch>> {
     let inputs = plan.inputs().into_iter().map(|input| compile(input, session, limits));
     let mut branches: Vec<_> = inputs.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();

@@ -128,6 +128,10 @@ pub fn call(name: &str, span: Span, arguments: Vec<Expr>) -> Expr {
     })
 }
 
+pub fn function_name(function: &Function) -> String {
+    function.name.to_string().trim_matches(['`', '"']).to_lowercase()
+}
+
 /// A call's arguments, other than `*` and named ones.
 pub fn arguments(function: &mut Function) -> Vec<&mut Expr> {
     let FunctionArguments::List(list) = &mut function.args else { return Vec::new() };
@@ -136,23 +140,4 @@ pub fn arguments(function: &mut Function) -> Vec<&mut Expr> {
         _ => None,
     });
     plain.collect()
-}
-
-/// A cautious guess from the text alone, for a table whose columns are not known yet.
-pub fn may_hold_rows(text: &str) -> Result<bool> {
-    const SIGNS: [&str; 11] =
-        ["distinct", "except", "fetch", "group", "intersect", "join", "limit", "offset", "order", "over", "union"];
-    limits::with_deep_stack(|| parse_query(text).map(drop))?;
-    let aggregates = datafusion::functions_aggregate::all_default_aggregate_functions();
-    let tokens = Tokenizer::new(&Spelling, text).tokenize().map_err(Error::config)?;
-    let words: Vec<_> = tokens
-        .iter()
-        .filter(|token| !matches!(token, Token::Whitespace(_)))
-        .map(|token| token.to_string().to_lowercase())
-        .collect();
-    Ok(words.windows(2).any(|pair| match [pair[0].as_str(), pair[1].as_str()] {
-        ["union", "all"] | ["join", "unnest"] | ["distinct", "from"] => false,
-        [name, "("] if name == "listagg" || aggregates.iter().any(|aggregate| aggregate.name() == name) => true,
-        [word, _] => SIGNS.contains(&word),
-    }))
 }

@@ -1,5 +1,6 @@
 //! Type names as Flink, SeaTunnel and Athena spell them in a cast.
 
+use std::collections::HashSet;
 use std::iter::Peekable;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -62,6 +63,7 @@ impl Reader {
             self.simple(&name, size, scale)?
         };
         while self.eat("array") {
+            (depth + height(&kind) < MAX_DEPTH).then_some(())?;
             (kind, size) = (Type::Array(Box::new(kind)), None);
         }
         if self.eat("not") {
@@ -115,9 +117,10 @@ impl Reader {
                 Type::Map { key, value: Box::new(self.declared(depth)?.kind) }
             }
             _ => {
-                let mut members = Vec::new();
+                let (mut members, mut names) = (Vec::new(), HashSet::new());
                 while members.is_empty() || self.eat(",") {
                     let Token::Word(member) = self.0.next()? else { return None };
+                    names.insert(member.value.clone()).then_some(())?;
                     self.eat(":");
                     members.push(Column::new(member.value, self.declared(depth)?.kind));
                     self.0.next_if(|comment| matches!(comment, Token::SingleQuotedString(_)));
@@ -126,6 +129,16 @@ impl Reader {
             }
         };
         self.expect(closer).map(|()| kind)
+    }
+}
+
+/// How many levels a type has below its own.
+fn height(kind: &Type) -> usize {
+    match kind {
+        Type::Array(element) => 1 + height(element),
+        Type::Map { key, value } => 1 + height(key).max(height(value)),
+        Type::Row(members) => 1 + members.iter().map(|member| height(&member.kind)).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

@@ -166,14 +166,53 @@ fn errors_say_what_and_where() {
             "line 1, column 8: the date pattern 'ddTHH' has the unknown part `T`",
         ),
         ("SELECT CONVERT_TZ(id, 'UTC', 'Oslo') FROM t", "line 1, column 8: there is no time zone 'Oslo'"),
-        ("SELECT COUNT(*) FROM t", "an aggregate or GROUP BY cannot run on a stream\n  help: to run it in batch mode"),
-        ("SELECT a.id FROM t a, t b", "a join cannot"),
-        ("SELECT DISTINCT id FROM t", "DISTINCT, or UNION without ALL, cannot"),
-        ("SELECT id FROM t ORDER BY id", "ORDER BY cannot"),
-        ("SELECT SUM(id) OVER () FROM t", "a window function (OVER) cannot"),
-        ("SELECT id FROM t WHERE id IN (SELECT ab FROM t)", "a subquery in an expression"),
     ] {
         assert!(error(query).starts_with(expected), "{query}: {}", error(query));
+    }
+}
+
+#[test]
+fn what_cannot_run_on_a_stream_is_refused_at_its_place() {
+    let input = sales("id, ab", "(1, 2)");
+    let unknown = Table::new(TableName::new("sales"), arrow::datatypes::Schema::empty().into());
+    let holds_rows = |query| {
+        let mut sql = make(Mode::Batch, json!({"query": query, "tables": ["t"]})).unwrap();
+        sql.plan(&[vec![unknown.clone()]]).unwrap().holds_rows
+    };
+    for (query, place, name) in [
+        ("SELECT 1,\n  COUNT(*) FROM t", "line 2, column 3", "an aggregate or GROUP BY"),
+        ("SELECT id FROM t GROUP BY id", "line 1, column 27", "an aggregate or GROUP BY"),
+        ("SELECT a.id FROM t a, UNNEST(ARRAY[1]) u(n), t b", "line 1, column 46", "a join"),
+        ("SELECT a.id FROM (t a JOIN t b ON a.id = b.ab)", "line 1, column 28", "a join"),
+        ("SELECT id FROM t EXCEPT SELECT ab FROM t", "line 1, column 25", "a join"),
+        ("SELECT * FROM (SELECT DISTINCT id FROM t)", "line 1, column 16", "DISTINCT, or UNION without ALL,"),
+        ("SELECT id FROM t UNION SELECT ab FROM t", "line 1, column 24", "DISTINCT, or UNION without ALL,"),
+        ("SELECT id FROM t UNION ALL SELECT 1", "line 1, column 28", "a union of a table and constant rows"),
+        ("SELECT id FROM t ORDER BY id", "line 1, column 27", "ORDER BY"),
+        ("SELECT id, SUM(id) OVER () FROM t", "line 1, column 12", "a window function (OVER)"),
+        (
+            "SELECT id FROM t WHERE id IN (SELECT ab FROM t)",
+            "line 1, column 31",
+            "a subquery in an expression, which is a join,",
+        ),
+    ] {
+        let refusal = run(Streaming, query, &input).unwrap_err().to_string();
+        let expected = format!("{place}: {name} cannot run on a stream\n  help: to run it in batch mode");
+        assert!(refusal.starts_with(&expected), "{query}: {refusal}");
+        assert!(holds_rows(query), "{query}");
+    }
+    assert!(holds_rows("SELECT * FROM t LIMIT 1"));
+    // A job that is taken to hold rows never resumes.
+    assert!(!holds_rows("SELECT t.offset, t.order FROM t UNION ALL SELECT * EXCEPT (id) FROM t, UNNEST(tags) u(tag)"));
+}
+
+#[test]
+fn a_cast_keeps_to_the_limits_of_types() {
+    let cast = |kind: &str| constant(&format!("SELECT CAST(NULL AS {kind})"));
+    let arrays = |count| format!("INT{}", " ARRAY".repeat(count));
+    cast(&arrays(24)).unwrap();
+    for kind in [arrays(25), arrays(100_000), format!("ARRAY<{}> ARRAY", arrays(23)), "ROW<a INT, a INT>".to_owned()] {
+        assert!(cast(&kind).unwrap_err().to_string().contains("is not a type"));
     }
 }
 

@@ -179,7 +179,9 @@ fn start(plan: &Arc<LogicalPlan>, run: Run<'_>) -> Result<mpsc::Receiver<Result<
             drop(failures.send(Err(error)).await);
         }
     };
-    run.workers.runtime.iter().zip([watched]).for_each(|(runtime, watched)| drop(runtime.spawn(watched)));
+    if let Some(runtime) = &run.workers.runtime {
+        runtime.spawn(watched);
+    }
     Ok(receiver)
 }
 
