@@ -6,6 +6,7 @@
 mod api;
 mod catalog;
 mod child;
+mod confine;
 mod decodable;
 mod edit;
 mod metrics;

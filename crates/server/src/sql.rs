@@ -150,8 +150,8 @@ impl Tokens {
                 }
             }
             match (token, keyword) {
-                (Token::LParen, _) => outer.push(std::mem::replace(&mut clause, Clause::None)),
-                (Token::RParen, _) => clause = outer.pop().unwrap_or(clause),
+                (Token::LParen | Token::LBracket, _) => outer.push(std::mem::replace(&mut clause, Clause::None)),
+                (Token::RParen | Token::RBracket, _) => clause = outer.pop().unwrap_or(clause),
                 (_, Keyword::SELECT) => clause = Clause::Select,
                 (_, Keyword::FROM) if clause == Clause::None || self.keyword(index - 1) == Keyword::DISTINCT => {}
                 (_, Keyword::FROM | Keyword::JOIN) => (clause, wants_table) = (Clause::From, true),
@@ -189,6 +189,7 @@ mod tests {
             ("WITH w AS (SELECT * FROM a) SELECT * FROM w", "WITH w AS (SELECT * FROM `a`) SELECT * FROM w"),
             ("SELECT p FROM a CROSS JOIN UNNEST(x) AS t(p)", "SELECT p FROM `a` CROSS JOIN UNNEST(x) AS t(p)"),
             ("SELECT x IS DISTINCT FROM y FROM a", "SELECT x IS DISTINCT FROM y FROM `a`"),
+            ("SELECT 1 FROM a JOIN b ON x = ARRAY[y, z], c", "SELECT 1 FROM `a` JOIN `b` ON x = ARRAY[y, z], `c`"),
             ("SELECT 1; DROP TABLE a", "expected one query, which begins with SELECT or WITH"),
         ] {
             assert_eq!(marked(sql), expected);

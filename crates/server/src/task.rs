@@ -7,26 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use frazil_core::job::{BadRecords, Job, Step};
-use frazil_core::{Error, Mode, Result};
+use frazil_core::{Mode, Result};
 use frazil_jobs::{Access, Variables};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::confine::confine;
 use crate::metrics::Report;
-
-/// Options and client properties that end so would make a worker load a library or read a file of the server's.
-const REACHING_OUT: [&str; 10] = [
-    "plugin.library.paths",
-    "ssl.engine.location",
-    "ssl.providers",
-    "kinit.cmd",
-    "config_file",
-    "descriptor_file",
-    "hadoop-conf-path",
-    "hadoop-conf-dir",
-    "hive-conf-dir",
-    "config.providers",
-];
 
 /// A worker's whole life.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -120,7 +107,7 @@ impl Definition {
             }
         };
         for step in job.sources.iter().chain(&job.transforms).chain(&job.sinks) {
-            confine(&step.options, "").map_err(|error| step.locate(error))?;
+            confine(&step.options).map_err(|error| step.locate(error))?;
         }
         Ok(job)
     }
@@ -145,7 +132,7 @@ impl PlannedStep {
     /// The step, unless it reaches for the server's files, environment or libraries. Registers its secrets.
     pub fn confined(&self) -> Result<Step> {
         self.secrets.iter().for_each(|secret| frazil_core::secrets::register(secret));
-        confine(&self.options, "").map(|()| self.step())
+        confine(&self.options).map(|()| self.step())
     }
 
     fn step(&self) -> Step {
@@ -158,27 +145,5 @@ impl PlannedStep {
             None => BadRecords::Fail,
         };
         step
-    }
-}
-
-fn confine(options: &Map<String, Value>, prefix: &str) -> Result<()> {
-    options.iter().try_for_each(|(key, value)| confine_value(&format!("{prefix}{key}"), value))
-}
-
-fn confine_value(name: &str, value: &Value) -> Result<()> {
-    let plain = name.trim().to_lowercase();
-    let is_indirect = |text: &str| {
-        let is_client_setting = plain.starts_with("kafka.config") || plain.contains("schema_registry");
-        is_client_setting && ["env:", "file:"].iter().any(|scheme| text.contains(scheme))
-    };
-    match value {
-        Value::Object(members) => confine(members, &format!("{name}.")),
-        Value::Array(items) => items.iter().try_for_each(|item| confine_value(name, item)),
-        _ if REACHING_OUT.iter().any(|end| plain.ends_with(end)) || value.as_str().is_some_and(is_indirect) => {
-            Err(Error::config(format!("`{name}` would reach the server's files, environment or libraries"))
-                .option(name)
-                .hint("give the value itself, as a secret if it is one, or run the job with `frazil run`"))
-        }
-        _ => Ok(()),
     }
 }
