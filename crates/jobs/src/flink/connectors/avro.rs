@@ -3,29 +3,31 @@
 //! A bare datum is misread unless every union and unit is as its writer had it. Those follow from `NOT NULL` and from
 //! each time's precision, which rows no longer carry when they reach a format.
 
+use frazil_core::Result;
 use frazil_core::schema::{Column, ColumnType};
 use serde_json::{Value, json};
 
 use crate::flink::TableColumn;
+use crate::flink::syntax::fraction_digits;
 
 const RECORD_NAME: &str = "org.apache.flink.avro.generated.record";
 
 /// `prefix` is taken off the columns' names.
-pub(super) fn schema(columns: &[&TableColumn], prefix: &str, legacy: bool) -> String {
-    let fine: Vec<_> = columns.iter().flat_map(|column| finer_than_millis(&column.spelling)).collect();
+pub(super) fn schema(columns: &[&TableColumn], prefix: &str, legacy: bool) -> Result<String> {
+    let fractions = columns.iter().map(|column| fraction_digits(&column.spelling)).collect::<Result<Vec<_>>>()?;
     let renamed = |column: &&TableColumn| {
         let mut renamed = column.column.clone();
         renamed.name = column.column.name.strip_prefix(prefix).unwrap_or(&column.column.name).to_owned();
         renamed
     };
     let columns: Vec<_> = columns.iter().map(renamed).collect();
-    Deriver { legacy, fine: fine.into_iter() }.record(RECORD_NAME, &columns).to_string()
+    Ok(Deriver { legacy, fractions: fractions.concat().into_iter() }.record(RECORD_NAME, &columns).to_string())
 }
 
 struct Deriver {
     legacy: bool,
-    /// For each time that is still to come, whether it is in microseconds.
-    fine: std::vec::IntoIter<bool>,
+    /// For each time that is still to come, its digits after the second.
+    fractions: std::vec::IntoIter<u32>,
 }
 
 impl Deriver {
@@ -64,21 +66,8 @@ impl Deriver {
     }
 
     fn time(&mut self, logical: &str) -> Value {
-        let unit = if self.fine.next() == Some(true) { "micros" } else { "millis" };
+        let unit = if self.fractions.next().is_some_and(|digits| digits > 3) { "micros" } else { "millis" };
         let stored = if (logical, unit) == ("time", "millis") { "int" } else { "long" };
         json!({"type": stored, "logicalType": format!("{logical}-{unit}")})
     }
-}
-
-/// For each time or timestamp in a type's spelling, whether it has more than three digits after the second.
-fn finer_than_millis(spelling: &str) -> Vec<bool> {
-    let spaced = spelling.to_uppercase().replace('(', " ( ").replace('<', " < ").replace([',', ')', '>'], " , ");
-    let words: Vec<_> = spaced.split_whitespace().chain([",", ","]).collect();
-    let digits = |words: &[&str]| match *words {
-        ["TIME" | "TIMESTAMP" | "TIMESTAMP_LTZ", "(", digits] => digits.parse::<u8>().ok(),
-        ["TIMESTAMP" | "TIMESTAMP_LTZ", "," | "NOT" | "NULL" | "WITH" | "WITHOUT" | "ARRAY", _] => Some(6),
-        ["TIME", "," | "NOT" | "NULL" | "WITHOUT" | "ARRAY", _] => Some(0),
-        _ => None,
-    };
-    words.windows(3).filter_map(digits).map(|digits| digits > 3).collect()
 }

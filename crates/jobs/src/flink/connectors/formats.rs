@@ -169,7 +169,7 @@ impl FormatUse {
         if is_derived && from.get(&self.key("schema")).is_none() {
             let legacy = self.name == "avro" && from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
             let (columns, prefix) = self.columns(table, key);
-            out.set(&own("avro_schema"), super::avro::schema(&columns, prefix, legacy));
+            out.set(&own("avro_schema"), super::avro::schema(&columns, prefix, legacy)?);
         }
         Ok(())
     }

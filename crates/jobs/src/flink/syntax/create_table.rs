@@ -96,7 +96,7 @@ fn computed(cursor: &mut Cursor<'_>, name: String) -> Result<TableColumn> {
 
 fn stored(cursor: &mut Cursor<'_>, name: String) -> Result<TableColumn> {
     let start = cursor.index;
-    let mut column = TableColumn::new(types::column(cursor, name, 0)?, Origin::Physical);
+    let mut column = TableColumn::new(types::column(cursor, name)?, Origin::Physical);
     let mut spelling = cursor.since(start);
     spelling.range.end -= if column.column.nullable { 0 } else { "NOT NULL".split(' ').count() };
     let is_nested = matches!(column.column.kind, ColumnType::Array(_) | ColumnType::Map { .. } | ColumnType::Row(_));

@@ -10,4 +10,4 @@ pub use create_table::{CreateTable, Feature, Merge};
 pub use cursor::{Cursor, Fragment, Name};
 pub use lexer::{Kind, Place, Script, quote_name, quote_text};
 pub use statement::{Command, Insert, Listing, ObjectKind, Pattern, Statement, holds_secret, is_complete, statements};
-pub use types::{parse_type, type_name};
+pub use types::{fraction_digits, parse_type, type_name};

@@ -8,7 +8,8 @@ use frazil_core::{Result, suggest};
 use super::{Cursor, Fragment, Script, quote_name};
 
 const MAX_DECIMAL_DIGITS: u8 = 38;
-const MAX_FRACTION_DIGITS: u8 = 9;
+const MAX_FRACTION_DIGITS: u32 = 9;
+const TIMESTAMP_DIGITS: u32 = 6;
 const PLAIN: [(&str, ColumnType); 14] = [
     ("STRING", ColumnType::String),
     ("BYTES", ColumnType::Bytes),
@@ -30,9 +31,21 @@ const OTHERS: [&str; 11] =
 
 /// A column of a type as Flink spells it, such as `ARRAY<ROW(sku STRING, price DECIMAL(8, 2))> NOT NULL`.
 pub fn parse_type(name: &str, spelling: &str) -> Result<Column> {
+    let mut column = whole(spelling, &mut Vec::new())?;
+    column.name = name.to_owned();
+    Ok(column)
+}
+
+/// For each time and timestamp in a type, from left to right, how many digits it has after the second.
+pub fn fraction_digits(spelling: &str) -> Result<Vec<u32>> {
+    let mut fractions = Vec::new();
+    whole(spelling, &mut fractions).map(|_| fractions)
+}
+
+fn whole(spelling: &str, fractions: &mut Vec<u32>) -> Result<Column> {
     let fragment = Fragment::whole(Script::new(spelling, None)?);
     let mut cursor = fragment.cursor();
-    let column = column(&mut cursor, name.to_owned(), 0)?;
+    let (column, _) = member(&mut cursor, 0, fractions)?;
     cursor.peek().map_or(Ok(column), |_| Err(cursor.expected("the end of the type")))
 }
 
@@ -52,19 +65,16 @@ pub fn type_name(kind: &ColumnType) -> String {
     }
 }
 
-pub(super) fn column(cursor: &mut Cursor<'_>, name: String, depth: usize) -> Result<Column> {
-    let (kind, height) = base(cursor, depth)?;
-    with_suffixes(cursor, Column::new(name, kind), depth, height).map(|(column, _)| column)
+pub(super) fn column(cursor: &mut Cursor<'_>, name: String) -> Result<Column> {
+    let (mut column, _) = member(cursor, 0, &mut Vec::new())?;
+    column.name = name;
+    Ok(column)
 }
 
-/// A type, and how many levels it has below its own.
-fn member(cursor: &mut Cursor<'_>, depth: usize) -> Result<(Column, usize)> {
-    let (kind, height) = base(cursor, depth)?;
-    with_suffixes(cursor, Column::new("", kind), depth, height)
-}
-
-fn with_suffixes(cursor: &mut Cursor<'_>, mut column: Column, depth: usize, height: usize) -> Result<(Column, usize)> {
-    let mut height = height;
+/// A type with no name yet, and how many levels it has below its own.
+fn member(cursor: &mut Cursor<'_>, depth: usize, fractions: &mut Vec<u32>) -> Result<(Column, usize)> {
+    let (kind, mut height) = base(cursor, depth, fractions)?;
+    let mut column = Column::new("", kind);
     loop {
         column.nullable = cursor.eat("NULL") || !cursor.eat("NOT NULL");
         check_depth(cursor, depth + height)?;
@@ -85,11 +95,11 @@ fn check_depth(cursor: &Cursor<'_>, depth: usize) -> Result<()> {
     }
 }
 
-fn base(cursor: &mut Cursor<'_>, depth: usize) -> Result<(ColumnType, usize)> {
+fn base(cursor: &mut Cursor<'_>, depth: usize, fractions: &mut Vec<u32>) -> Result<(ColumnType, usize)> {
     check_depth(cursor, depth)?;
     let mut height = 0;
     let mut inner = |cursor: &mut Cursor<'_>| -> Result<Column> {
-        let (column, below) = member(cursor, depth + 1)?;
+        let (column, below) = member(cursor, depth + 1, fractions)?;
         height = height.max(below + 1);
         Ok(column)
     };
@@ -119,7 +129,7 @@ fn base(cursor: &mut Cursor<'_>, depth: usize) -> Result<(ColumnType, usize)> {
             Ok(field)
         })?)
     } else {
-        scalar(cursor)?
+        scalar(cursor, fractions)?
     };
     Ok((kind, height))
 }
@@ -131,19 +141,21 @@ fn map(cursor: &Cursor<'_>, key: ColumnType, value: ColumnType) -> Result<Column
     Ok(ColumnType::Map { key: Box::new(key), value: Box::new(value) })
 }
 
-fn scalar(cursor: &mut Cursor<'_>) -> Result<ColumnType> {
+fn scalar(cursor: &mut Cursor<'_>, fractions: &mut Vec<u32>) -> Result<ColumnType> {
     if let Some((_, kind)) = PLAIN.into_iter().find(|(name, _)| cursor.eat(name)) {
         Ok(kind)
     } else if cursor.eat_any(&["VARCHAR", "CHAR", "CHARACTER VARYING", "CHARACTER"]) {
-        size(cursor, i32::MAX as u32).map(|()| ColumnType::String)
+        size(cursor, i32::MAX as u32).map(|_| ColumnType::String)
     } else if cursor.eat_any(&["VARBINARY", "BINARY"]) {
-        size(cursor, i32::MAX as u32).map(|()| ColumnType::Bytes)
+        size(cursor, i32::MAX as u32).map(|_| ColumnType::Bytes)
     } else if cursor.eat_any(&["DECIMAL", "DEC", "NUMERIC"]) {
         decimal(cursor)
     } else if cursor.eat("TIMESTAMP_LTZ") {
-        size(cursor, MAX_FRACTION_DIGITS.into()).map(|()| ColumnType::TimestampTz)
+        fractions.push(size(cursor, MAX_FRACTION_DIGITS)?.unwrap_or(TIMESTAMP_DIGITS));
+        Ok(ColumnType::TimestampTz)
     } else if let Ok(kind) = cursor.choose(&[("TIMESTAMP", ColumnType::Timestamp), ("TIME", ColumnType::Time)]) {
-        size(cursor, MAX_FRACTION_DIGITS.into())?;
+        let usual = if kind == ColumnType::Time { 0 } else { TIMESTAMP_DIGITS };
+        fractions.push(size(cursor, MAX_FRACTION_DIGITS)?.unwrap_or(usual));
         let zoned = kind == ColumnType::Timestamp && cursor.eat_any(&["WITH LOCAL TIME ZONE", "WITH TIME ZONE"]);
         cursor.eat("WITHOUT TIME ZONE");
         Ok(if zoned { ColumnType::TimestampTz } else { kind })
@@ -163,15 +175,15 @@ fn scalar(cursor: &mut Cursor<'_>) -> Result<ColumnType> {
     }
 }
 
-fn size(cursor: &mut Cursor<'_>, most: u32) -> Result<()> {
+fn size(cursor: &mut Cursor<'_>, most: u32) -> Result<Option<u32>> {
     if !cursor.eat("(") {
-        return Ok(());
+        return Ok(None);
     }
-    let at = cursor.place();
-    if cursor.number::<u32>()? > most {
+    let (at, size) = (cursor.place(), cursor.number()?);
+    if size > most {
         return Err(at.error(format!("this type's size is at most {most}")));
     }
-    cursor.expect(")")
+    cursor.expect(")").map(|()| Some(size))
 }
 
 fn decimal(cursor: &mut Cursor<'_>) -> Result<ColumnType> {
