@@ -183,7 +183,7 @@ impl<'r> Session<'r> {
         let mut planner = Planner::new(&self.catalogs, &self.settings);
         let stream = planner.query(query)?;
         let mut job = planner.finish("query")?;
-        job.forgets_positions = true;
+        (job.forgets_positions, job.settings.scale_out) = (true, false);
         Ok((job, stream))
     }
 

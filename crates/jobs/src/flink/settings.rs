@@ -19,6 +19,8 @@ const TIMEOUT: &str = "execution.checkpointing.timeout";
 const MIN_PAUSE: &str = "execution.checkpointing.min-pause";
 const TIME_ZONE: &str = "table.local-time-zone";
 const THREADS: &str = "job.threads";
+const MEMORY: &str = "job.memory_mib";
+const SCALE_OUT: &str = "job.scale_out";
 /// Keys under these names tune Flink's cluster, state or planner.
 const FLINK_FAMILIES: [&str; 11] = [
     "execution",
@@ -78,8 +80,21 @@ impl Default for Settings {
 
 impl Settings {
     /// The keys that have an effect.
-    pub const KEYS: [&str; 11] =
-        [RESULT_MODE, RUNTIME_MODE, NAME, DML_SYNC, WIDTH, OLD_WIDTH, INTERVAL, TIMEOUT, MIN_PAUSE, TIME_ZONE, THREADS];
+    pub const KEYS: [&str; 13] = [
+        RESULT_MODE,
+        RUNTIME_MODE,
+        NAME,
+        DML_SYNC,
+        WIDTH,
+        OLD_WIDTH,
+        INTERVAL,
+        TIMEOUT,
+        MIN_PAUSE,
+        TIME_ZONE,
+        THREADS,
+        MEMORY,
+        SCALE_OUT,
+    ];
 
     pub(super) fn set(&mut self, key: &str, value: &str, at: &Place) -> Result<()> {
         if !Self::KEYS.contains(&key) {
@@ -126,6 +141,8 @@ impl Settings {
 
         let job = &mut settings.job;
         job.threads = between(THREADS, 1, 1024)?;
+        job.memory_bytes = between(MEMORY, 64, 1 << 24)?.map_or(job.memory_bytes, |mebibytes| mebibytes << 20);
+        job.scale_out = written.flag(SCALE_OUT)?.unwrap_or_default();
         let (shortest, longest) = (Duration::from_millis(1), Duration::from_secs(365 * 86_400));
         for (key, setting, least) in [
             (INTERVAL, &mut job.checkpoint_interval, shortest),

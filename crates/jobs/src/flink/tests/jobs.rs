@@ -124,3 +124,21 @@ fn a_definition_made_in_code_is_translated_with_flinks_defaults() {
     assert_eq!(schema["fields"][0]["type"], "string");
     assert_eq!(schema["fields"][1]["type"], json!(["null", {"type": "long", "logicalType": "timestamp-micros"}]));
 }
+
+#[test]
+fn avro_times_have_the_unit_of_their_own_precision() {
+    let row = "ROW<a TIMESTAMP(3) 'the time, in UTC', timestamp ARRAY<TIME>, b TIMESTAMP, c TIME(6)>";
+    let table = format!("CREATE TABLE t (r {row}) WITH ({});", KAFKA.replace("json", "avro"));
+    let job = job(&format!("{table} INSERT INTO t SELECT * FROM t")).expect("a job");
+    let schema = job.sources[0].options["avro_schema"].as_str().unwrap_or_default();
+    let units: Vec<_> = schema.split('"').filter(|word| word.contains("-m")).collect();
+    assert_eq!(units, ["timestamp-millis", "time-millis", "timestamp-micros", "time-micros"]);
+}
+
+#[test]
+fn a_script_sets_its_memory_and_scale_out() {
+    let settings = "SET 'job.memory_mib' = '2048'; SET 'job.scale_out' = 'true';";
+    let job = job(&script(&format!("{settings} INSERT INTO nowhere SELECT * FROM events"))).expect("a job");
+    assert_eq!((job.settings.memory_bytes, job.settings.scale_out), (2 << 30, true));
+    assert!(refusal("SET 'job.memory_mib' = '1'").contains("takes a whole number from 64"));
+}
