@@ -62,6 +62,7 @@ pub struct Batch {
 
 /// Where each row of a batch was read.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Origins<'a> {
     /// The names of the splits.
     pub splits: &'a StringArray,

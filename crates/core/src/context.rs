@@ -30,6 +30,11 @@ pub struct Context {
     pub threads: usize,
     /// The memory that the whole job should stay under. A source may hold an eighth of it, the sinks three quarters.
     pub memory_bytes: usize,
+    /// The name that the user gave this step's output, if any.
+    pub output: Option<String>,
+    /// The `parallelism` that the user gave this step or the job, else 1. There is still one instance of the step, so it
+    /// matters only to a connector whose rows depend on it.
+    pub parallelism: u64,
     /// Raised when the job is given up.
     #[serde(skip)]
     pub cancel: Cancel,
@@ -43,6 +48,8 @@ impl Default for Context {
             mode: Mode::default(),
             threads,
             memory_bytes: DEFAULT_MEMORY_BYTES,
+            output: None,
+            parallelism: 1,
             cancel: Cancel::default(),
         }
     }

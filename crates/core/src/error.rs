@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A plugin is missing, cannot be loaded or panicked.
     Plugin,
+    /// The plugin does not know the call, which a later release added. The runner then does without it.
+    Unsupported,
     /// Anything else, including kinds that a later release adds.
     #[serde(other)]
     Other,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Mode};
+use crate::{Context, Error, Mode};
 
 /// Sources, transforms and sinks, joined by named streams.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +58,8 @@ pub struct Settings {
     pub scale_out: bool,
     /// The most targets that one sink may write.
     pub max_tables: usize,
+    /// See [`Context::parallelism`].
+    pub parallelism: Option<u64>,
 }
 
 impl Default for Settings {
@@ -74,6 +76,7 @@ impl Default for Settings {
             bytes_per_second: None,
             scale_out: false,
             max_tables: 1000,
+            parallelism: None,
         }
     }
 }
@@ -90,6 +93,10 @@ pub struct Step {
     pub inputs: Vec<String>,
     /// The stream that it produces. Empty for a sink.
     pub output: String,
+    /// What the user called that stream, if anything.
+    pub given_output: Option<String>,
+    /// Replaces [`Settings::parallelism`].
+    pub parallelism: Option<u64>,
     /// For a source: what becomes of its bad records, whichever step finds them.
     pub bad_records: BadRecords,
     /// Where the step begins.
@@ -99,6 +106,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// The job's context as this step's connector sees it.
+    pub(crate) fn context(&self, job: &Context) -> Context {
+        let parallelism = self.parallelism.unwrap_or(job.parallelism);
+        Context { output: self.given_output.clone(), parallelism, ..job.clone() }
+    }
+
     /// Puts the file, line and connector in front of an error.
     pub fn locate(&self, error: Error) -> Error {
         let line_of = |name: &str| {

@@ -28,7 +28,8 @@
 //! # fn main() {}
 //! ```
 //!
-//! With the feature `engine`, the crate also holds the loader and the engine that runs a [`job::Job`].
+//! With the feature `engine`, the crate also holds the loader and the engine that runs jobs. They are the runner's
+//! own, and may change in any release.
 
 #![warn(missing_docs)]
 
@@ -41,6 +42,7 @@ mod context;
 #[cfg(feature = "engine")]
 pub mod engine;
 mod error;
+#[cfg(feature = "engine")]
 pub mod job;
 mod ledger;
 pub mod options;

@@ -36,6 +36,7 @@ pub struct Message {
     #[serde(with = "wire::bytes")]
     pub value: Option<Vec<u8>>,
     /// Its headers in order.
+    #[serde(with = "wire::headers")]
     pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
 

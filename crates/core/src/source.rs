@@ -128,13 +128,14 @@ pub struct Chunk {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Flow {
-    /// Poll again.
-    #[default]
-    Open,
     /// Nothing: the input has ended.
     Finished,
     /// Splits were found, assigned or revoked. The engine commits, then calls `describe` and `start` again.
     SplitsChanged,
+    /// Poll again. What a later release adds is read as this.
+    #[default]
+    #[serde(other)]
+    Open,
 }
 
 /// The part of a table that a consumer needs.

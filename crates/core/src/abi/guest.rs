@@ -70,7 +70,7 @@ fn answer_as_plugin(plugin: &Plugin, call: Call) -> Answer {
             let cancel = context.job.cancel;
             made(object(cancel.clone(), move |call| answer_as_sink(&mut *sink, &cancel, call)))
         }
-        _ => misdirected(),
+        _ => unsupported(),
     }
 }
 
@@ -86,7 +86,7 @@ fn answer_as_source(source: &mut dyn Source, call: Call) -> Answer {
         Call::Poll { timeout_ms } => value(&source.poll(Duration::from_millis(timeout_ms))?),
         Call::Verify => value(&source.verify()?),
         Call::Committed { positions } => value(&source.committed(&positions)?),
-        _ => misdirected(),
+        _ => unsupported(),
     }
 }
 
@@ -95,7 +95,7 @@ fn answer_as_transform(transform: &mut dyn Transform, call: Call) -> Answer {
         Call::Plan { inputs } => value(&transform.plan(&inputs)?),
         Call::Apply { input, batch } => value(&transform.apply(input, batch)?),
         Call::Finish => value(&transform.finish()?),
-        _ => misdirected(),
+        _ => unsupported(),
     }
 }
 
@@ -112,10 +112,10 @@ fn answer_as_sink(sink: &mut dyn Sink, cancel: &Cancel, call: Call) -> Answer {
             let mut commit = sink.prepare(checkpoint)?;
             made(object(cancel.clone(), move |call| match call {
                 Call::Attempt => value(&commit.attempt()?),
-                _ => misdirected(),
+                _ => unsupported(),
             }))
         }
-        _ => misdirected(),
+        _ => unsupported(),
     }
 }
 
@@ -127,8 +127,9 @@ fn made(object: Object) -> Answer {
     Ok((wire::encode(&())?, Some(object)))
 }
 
-fn misdirected() -> Answer {
-    Err(Error::new(ErrorKind::Plugin, "a plugin was sent a call that is meant for another kind of object"))
+fn unsupported() -> Answer {
+    Err(Error::new(ErrorKind::Unsupported, "the plugin does not know a call of this runner's")
+        .hint("install a later release of the plugin"))
 }
 
 fn object(cancel: Cancel, answer: impl FnMut(Call) -> Answer + Send + 'static) -> Object {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use abi_stable::library::AbiHeaderRef;
 use abi_stable::std_types::{RStr, RString};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::tables::{self, Host, Object, RootRef};
@@ -78,6 +78,11 @@ impl Remote {
         self.exchange(call).map(|(value, _)| value)
     }
 
+    /// Sends a call whose reply says nothing in this release.
+    fn tell(&self, call: Call) -> Result<()> {
+        self.ask(call).map(|IgnoredAny| ())
+    }
+
     /// Sends a call that makes an object, and cancels that object with `cancel`.
     pub fn make(&self, call: Call, cancel: &Cancel) -> Result<Self> {
         let made = self.make_uncancelled(call)?;
@@ -92,7 +97,7 @@ impl Remote {
     }
 
     fn make_uncancelled(&self, call: Call) -> Result<Self> {
-        let ((), object) = self.exchange(call)?;
+        let (IgnoredAny, object) = self.exchange(call)?;
         object.ok_or_else(|| Error::new(ErrorKind::Plugin, "a plugin returned no object"))
     }
 
@@ -144,11 +149,11 @@ impl Source for Remote {
     }
 
     fn connect(&mut self) -> Result<()> {
-        self.ask(Call::Connect)
+        self.tell(Call::Connect)
     }
 
     fn narrow(&mut self, needs: &Pushdown) -> Result<()> {
-        self.ask(Call::Narrow { needs: needs.clone() })
+        self.tell(Call::Narrow { needs: needs.clone() })
     }
 
     fn initial_positions(&mut self) -> Result<Start> {
@@ -160,11 +165,11 @@ impl Source for Remote {
     }
 
     fn share(&mut self, group: &str) -> Result<()> {
-        self.ask(Call::Share { group: group.to_owned() })
+        self.tell(Call::Share { group: group.to_owned() })
     }
 
     fn start(&mut self, positions: &Positions) -> Result<()> {
-        self.ask(Call::Start { positions: positions.clone() })
+        self.tell(Call::Start { positions: positions.clone() })
     }
 
     fn poll(&mut self, timeout: Duration) -> Result<Chunk> {
@@ -172,11 +177,11 @@ impl Source for Remote {
     }
 
     fn verify(&mut self) -> Result<()> {
-        self.ask(Call::Verify)
+        self.tell(Call::Verify)
     }
 
     fn committed(&mut self, positions: &Positions) -> Result<()> {
-        self.ask(Call::Committed { positions: positions.clone() })
+        self.tell(Call::Committed { positions: positions.clone() })
     }
 }
 
@@ -200,7 +205,7 @@ impl Sink for Remote {
     }
 
     fn connect(&mut self) -> Result<()> {
-        self.ask(Call::Connect)
+        self.tell(Call::Connect)
     }
 
     fn stored(&mut self) -> Result<Stored> {
@@ -208,7 +213,7 @@ impl Sink for Remote {
     }
 
     fn open(&mut self, first_start: bool) -> Result<()> {
-        self.ask(Call::Open { first_start })
+        self.tell(Call::Open { first_start })
     }
 
     fn write(&mut self, batch: Batch) -> Result<Written> {
@@ -218,7 +223,7 @@ impl Sink for Remote {
     fn prepare(&mut self, checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
         // A commit shares its sink's cancel flag.
         let commit = self.make_uncancelled(Call::Prepare { checkpoint })?;
-        Ok(Box::new(move || commit.ask(Call::Attempt)))
+        Ok(Box::new(move || commit.tell(Call::Attempt)))
     }
 
     fn command(&mut self, name: &str, arguments: Value) -> Result<Option<Value>> {

@@ -6,6 +6,8 @@
 pub mod guest;
 #[cfg(feature = "engine")]
 pub(crate) mod host;
+#[cfg(all(test, feature = "engine"))]
+mod record;
 pub mod tables;
 pub(crate) mod wire;
 
@@ -15,6 +17,9 @@ pub use abi_stable;
 #[macro_export]
 macro_rules! export_plugin {
     ($plugin:path) => {
+        #[cfg(panic = "abort")]
+        compile_error!("a plugin needs `panic = \"unwind\"`, or its panics would end the runner");
+
         #[allow(unsafe_code)]
         const _: () = {
             use $crate::abi::abi_stable::library::{

@@ -11,6 +11,8 @@ use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 
 /// The symbol under which a plugin exports its `abi_stable` header.
 pub const SYMBOL: &[u8] = b"frazil_plugin\0";
+/// The version of this crate.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The major version of these tables.
 pub const MAJOR: &str = env!("CARGO_PKG_VERSION_MAJOR");
 

@@ -1,7 +1,8 @@
 //! The messages that cross the boundary, and their encoding.
 //!
-//! Either side ignores fields that it does not know, and a plugin answers an unknown call with an error. So a release
-//! may add calls, and fields that have a default, but may not rename or remove any.
+//! Either side ignores fields that it does not know, and a plugin answers an unknown call with
+//! [`ErrorKind::Unsupported`]. So a release may add calls, and fields that have a default, but may not rename or remove
+//! any. A reply that is `null` now may become an object.
 
 use std::cell::RefCell;
 
@@ -21,29 +22,71 @@ use crate::{Batch, Checkpoint, Context, Error, ErrorKind, Options, Positions, Pu
 #[serde(rename_all = "snake_case", tag = "call")]
 pub enum Call {
     Manifest,
-    Command { name: String, arguments: Value },
-    NewSource { name: String, options: Options, context: Context },
-    NewTransform { name: String, options: Options, context: Context },
-    NewSink { name: String, options: Options, context: SinkContext },
+    Command {
+        name: String,
+        arguments: Value,
+    },
+    NewSource {
+        name: String,
+        options: Options,
+        context: Context,
+    },
+    NewTransform {
+        name: String,
+        options: Options,
+        context: Context,
+    },
+    NewSink {
+        name: String,
+        options: Options,
+        context: SinkContext,
+    },
     Describe,
     Connect,
-    Narrow { needs: Pushdown },
+    Narrow {
+        needs: Pushdown,
+    },
     InitialPositions,
     EarliestPositions,
-    Share { group: String },
-    Start { positions: Positions },
-    Poll { timeout_ms: u64 },
+    Share {
+        group: String,
+    },
+    Start {
+        positions: Positions,
+    },
+    Poll {
+        timeout_ms: u64,
+    },
     Verify,
-    Committed { positions: Positions },
-    Plan { inputs: Vec<Vec<Table>> },
-    Apply { input: usize, batch: Batch },
+    Committed {
+        positions: Positions,
+    },
+    Plan {
+        inputs: Vec<Vec<Table>>,
+    },
+    Apply {
+        input: usize,
+        batch: Batch,
+    },
     Finish,
     Stored,
-    Open { first_start: bool },
-    Write { batch: Batch },
-    Prepare { checkpoint: Checkpoint },
+    Open {
+        first_start: bool,
+    },
+    Write {
+        batch: Batch,
+    },
+    Prepare {
+        checkpoint: Checkpoint,
+    },
     Attempt,
-    SinkCommand { name: String, arguments: Value },
+    SinkCommand {
+        name: String,
+        arguments: Value,
+    },
+    /// A call of a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 /// From a plugin to the runner.
@@ -135,5 +178,23 @@ pub mod bytes {
         Option::<String>::deserialize(input)?
             .map(|text| BASE64_STANDARD.decode(text).map_err(D::Error::custom))
             .transpose()
+    }
+}
+
+/// Sends each header's value as base64.
+pub mod headers {
+    use super::*;
+
+    type Headers = Vec<(String, Option<Vec<u8>>)>;
+
+    #[derive(Serialize, Deserialize)]
+    struct Header(String, #[serde(with = "bytes")] Option<Vec<u8>>);
+
+    pub fn serialize<S: Serializer>(headers: &Headers, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(headers.iter().cloned().map(|(name, value)| Header(name, value)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Headers, D::Error> {
+        Ok(Vec::deserialize(input)?.into_iter().map(|Header(name, value)| (name, value)).collect())
     }
 }

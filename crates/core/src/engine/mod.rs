@@ -9,6 +9,7 @@ mod bad_records;
 mod control;
 mod coordinator;
 mod demand;
+mod direct;
 mod graph;
 mod pipeline;
 mod placeholders;
@@ -28,6 +29,7 @@ use std::path::PathBuf;
 
 pub use audit::{Audit, SplitAudit, audit};
 pub use control::Control;
+pub use placeholders::is_table_placeholder;
 pub use progress::{Counts, Progress};
 pub use registry::{Registry, install};
 pub use state_file::state_folder;

@@ -61,6 +61,7 @@ impl<'a> Pipeline<'a> {
         let mut context =
             Context { job_name: job.name.clone(), mode: job.mode, cancel: cancel.clone(), ..Context::default() };
         context.threads = job.settings.threads.unwrap_or(context.threads).max(1);
+        context.parallelism = job.settings.parallelism.unwrap_or(1);
         context.memory_bytes = job.settings.memory_bytes;
         let (sources, transforms, sinks, anchors, jvm_options) = Default::default();
         let mut pipeline =
@@ -142,8 +143,8 @@ impl<'a> Pipeline<'a> {
         let (plugin, spec) = registry.connector(Role::Source, &step.connector)?;
         let options = Options::resolve(&spec.options, &step.options)?;
         self.jvm_options.extend_from_slice(options.jvm_only());
-        let mut source =
-            plugin.make(Call::NewSource { name: spec.name.clone(), options, context: job.clone() }, &job.cancel)?;
+        let mut source = plugin
+            .make(Call::NewSource { name: spec.name.clone(), options, context: step.context(job) }, &job.cancel)?;
         if connect {
             Source::connect(&mut source)?;
         }
@@ -175,7 +176,7 @@ impl<'a> Pipeline<'a> {
         let (plugin, spec) = registry.connector(Role::Transform, &step.connector)?;
         let options = Options::resolve(&spec.options, &step.options)?;
         self.jvm_options.extend_from_slice(options.jvm_only());
-        let call = Call::NewTransform { name: spec.name.clone(), options, context: job.clone() };
+        let call = Call::NewTransform { name: spec.name.clone(), options, context: step.context(job) };
         let mut transform = plugin.make(call, &job.cancel)?;
         let tables = |shapes: &_| inputs_of(step, shapes).into_iter().map(|shape| shape.tables).collect::<Vec<_>>();
 
@@ -207,7 +208,7 @@ impl<'a> Pipeline<'a> {
         let lineage = graph.lineage(step);
         let identity = lineage.sources.first().map_or(&job.job_name, |source| &self.sources[*source].owner.identity);
         let tables = inputs.iter().flat_map(|shape| shape.tables.clone()).collect();
-        let context = SinkContext::new(job.clone(), identity, tables);
+        let context = SinkContext::new(step.context(job), identity, tables);
         let connector = registry.connector(Role::Sink, &step.connector)?;
         let more_tables = inputs.iter().any(|shape| shape.more_tables);
         let mut router = Router::new(step, lineage, connector, context, more_tables, self.job.settings.max_tables)?;

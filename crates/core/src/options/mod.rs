@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 /// Checked options, under their declared names and types, with defaults filled in.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Options {
     values: Map<String, Value>,
     given: BTreeSet<String>,

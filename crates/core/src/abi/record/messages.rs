@@ -1,0 +1,320 @@
+//! The JSON form of every message. The samples name every field and variant, so a new one fails to compile here.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::abi::host::Remote;
+use crate::abi::tables::MAJOR;
+use crate::abi::wire::{self, Call, Request};
+use crate::options::OptionKind;
+use crate::schema::{Column, ColumnType, DeclaredSchema};
+use crate::*;
+
+/// A list of values that must have one of each variant.
+macro_rules! every {
+    ($kind:ident: $($variant:ident $({ $($fields:tt)* })? $(( $($items:tt)* ))?),* $(,)?) => {{
+        let _ = |value: &$kind| match value { $($kind::$variant { .. } => ()),* };
+        vec![$($kind::$variant $({ $($fields)* })? $(( $($items)* ))?),*]
+    }};
+}
+
+fn text() -> String {
+    "a".to_owned()
+}
+
+fn some() -> Option<String> {
+    Some(text())
+}
+
+fn texts() -> Vec<String> {
+    vec![text()]
+}
+
+fn table() -> Table {
+    Table::new(TableName::new("t"), Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true)])))
+}
+
+fn batch() -> Batch {
+    Batch::new(Arc::new(table()), vec![Arc::new(Int64Array::from(vec![7]))]).unwrap()
+}
+
+fn context() -> Context {
+    let (mode, cancel) = (Mode::Batch, Cancel::default());
+    Context { job_name: text(), mode, threads: 1, memory_bytes: 2, output: some(), parallelism: 3, cancel }
+}
+
+fn positions() -> Positions {
+    [(text(), Position::new(1, None))].into()
+}
+
+fn calls() -> Vec<Call> {
+    let options = Options::default;
+    every!(Call:
+        Manifest,
+        Command { name: text(), arguments: json!(1) },
+        NewSource { name: text(), options: options(), context: context() },
+        NewTransform { name: text(), options: options(), context: context() },
+        NewSink { name: text(), options: options(), context: SinkContext::new(context(), "a", Vec::new()) },
+        Describe,
+        Connect,
+        Narrow { needs: Pushdown::default() },
+        InitialPositions,
+        EarliestPositions,
+        Share { group: text() },
+        Start { positions: positions() },
+        Poll { timeout_ms: 1 },
+        Verify,
+        Committed { positions: positions() },
+        Plan { inputs: vec![vec![table()]] },
+        Apply { input: 0, batch: batch() },
+        Finish,
+        Stored,
+        Open { first_start: true },
+        Write { batch: batch() },
+        Prepare { checkpoint: Checkpoint::default() },
+        Attempt,
+        SinkCommand { name: text(), arguments: json!(1) },
+        Unknown,
+    )
+}
+
+/// A connector with only the methods that have no default.
+struct Bare;
+
+impl Source for Bare {
+    fn describe(&self) -> SourceInfo {
+        SourceInfo::default()
+    }
+
+    fn poll(&mut self, _timeout: Duration) -> Result<Chunk> {
+        Ok(Chunk::default())
+    }
+}
+
+impl Transform for Bare {
+    fn plan(&mut self, _inputs: &[Vec<Table>]) -> Result<TransformPlan> {
+        Ok(TransformPlan::default())
+    }
+
+    fn apply(&mut self, _input: usize, _batch: Batch) -> Result<Transformed> {
+        Ok(Transformed::default())
+    }
+}
+
+impl Sink for Bare {
+    fn describe(&self) -> SinkInfo {
+        SinkInfo::default()
+    }
+
+    fn write(&mut self, _batch: Batch) -> Result<Written> {
+        Ok(Written::default())
+    }
+
+    fn prepare(&mut self, _checkpoint: Checkpoint) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(|| Ok(())))
+    }
+}
+
+fn bare() -> Plugin {
+    let spec = || ConnectorSpec::new("a", "");
+    let plugin = Plugin::new("a", "1").command("a", Ok).source(spec(), |_, _| Ok(Bare));
+    plugin.transform(spec(), |_, _| Ok(Bare)).sink(spec(), |_, _| Ok(Bare))
+}
+
+fn to_json(value: &impl Serialize) -> Value {
+    serde_json::from_str(&wire::encode(value).unwrap().json).unwrap()
+}
+
+/// Reads `json` as a message that has the attachments of `sample`.
+fn read_as<T: Serialize + DeserializeOwned>(sample: &T, json: &Value) -> Result<Value> {
+    let mut envelope = wire::encode(sample)?;
+    envelope.json = json.to_string().into();
+    wire::decode::<T>(envelope).map(|value| to_json(&value))
+}
+
+#[derive(Default)]
+struct Record(String);
+
+impl Record {
+    /// Notes the form and the fields that have no default. Requires that a field of a later release is passed over.
+    fn object<T: Serialize + DeserializeOwned>(&mut self, sample: T) {
+        let json = to_json(&sample);
+        let changed = |change: &dyn Fn(&mut serde_json::Map<String, Value>)| {
+            let mut json = json.clone();
+            change(json.as_object_mut().unwrap());
+            read_as(&sample, &json)
+        };
+        assert_eq!(changed(&|fields| drop(fields.insert("later".to_owned(), json!({"a": [1]})))).unwrap(), json);
+        let names = json.as_object().unwrap().keys();
+        let needed: Vec<_> = names.filter(|name| changed(&|fields| drop(fields.remove(*name))).is_err()).collect();
+        writeln!(self.0, "{} needs {needed:?}: {json}", name_of::<T>()).unwrap();
+    }
+
+    /// Notes the forms, and what becomes of the variant `later`.
+    fn variants<T: Serialize + DeserializeOwned>(&mut self, samples: Vec<T>, later: Value) {
+        for sample in &samples {
+            writeln!(self.0, "{}: {}", name_of::<T>(), to_json(sample)).unwrap();
+        }
+        let outcome = read_as(&samples[0], &later).map_or("refused".to_owned(), |value| format!("read as {value}"));
+        writeln!(self.0, "{}: {later} is {outcome}", name_of::<T>()).unwrap();
+    }
+
+    fn calls(&mut self) {
+        calls().into_iter().for_each(|call| self.object(call));
+        self.variants(vec![Call::Unknown], json!({"call": "later", "a": 1}));
+        let requests = every!(Request: LogLevel, Log { level: text(), target: text(), message: text() });
+        requests.into_iter().for_each(|request| self.object(request));
+    }
+
+    /// Sends every call to every kind of object, and notes the replies other than "unsupported".
+    fn replies(&mut self) {
+        let make = |maker: &Remote, name: &str| {
+            let call = calls().into_iter().find(|call| to_json(call)["call"] == name).unwrap();
+            maker.make(call, &Cancel::default()).unwrap()
+        };
+        let plugin = Remote::linked(bare);
+        let [source, transform, sink] = ["new_source", "new_transform", "new_sink"].map(|name| make(&plugin, name));
+        let commit = make(&sink, "prepare");
+        let objects =
+            [("plugin", plugin), ("source", source), ("transform", transform), ("sink", sink), ("commit", commit)];
+        for (kind, object) in objects {
+            for call in calls() {
+                let name = to_json(&call)["call"].take();
+                match object.ask::<Value>(call) {
+                    Ok(reply) => writeln!(self.0, "A bare {kind} answers {name}: {reply}").unwrap(),
+                    Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                    Err(error) => writeln!(self.0, "A bare {kind} fails {name}: {}", to_json(&error.kind())).unwrap(),
+                }
+            }
+        }
+    }
+
+    fn declarations(&mut self) {
+        let (kind, default) = (OptionKind::Text, Some(json!("a")));
+        let (name, description) = (text(), text());
+        let spec = OptionSpec { name, kind, description, default, aliases: texts(), required: true, secret: true };
+        self.object(Options::resolve(std::slice::from_ref(&spec), json!({"a": 1}).as_object().unwrap()).unwrap());
+        self.object(spec);
+        let kinds = every!(OptionKind: Text, Integer { min: 1, max: 2 }, Number, Boolean, Choice { choices: texts() },
+            List, Map, Schema, Blocks { options: Vec::new() }, JvmOnly, Json);
+        self.variants(kinds, json!({"type": "later", "a": 1}));
+        self.object(ConnectorSpec { name: text(), description: text(), options: Vec::new(), routes_tables: true });
+        let (sources, transforms, sinks) = Default::default();
+        self.object(Manifest { name: text(), version: text(), sources, transforms, sinks, commands: texts() });
+        self.object(context());
+        self.variants(every!(Mode: Batch, Streaming), json!("later"));
+        self.object(SinkContext { job: context(), identity: text(), tables: Vec::new(), anchor: true });
+        self.object(Error::unavailable("a").context("b").option("c").hint("d"));
+        let kinds =
+            every!(ErrorKind: Config, Data, Lost, Unavailable, Conflict, Fenced, Cancelled, Plugin, Unsupported, Other);
+        self.variants(kinds, json!("later"));
+    }
+
+    fn tables(&mut self) {
+        let int = || Box::new(ColumnType::Int);
+        let types = every!(ColumnType: Null, Boolean, Tinyint, Smallint, Int, Bigint, Float, Double,
+            Decimal { precision: 2, scale: 1 }, String, Bytes, Date, Time, Timestamp, TimestampTz, Array(int()),
+            Map { key: int(), value: int() }, Row(vec![Column::new("a", ColumnType::Int)]));
+        types.iter().for_each(|kind| writeln!(self.0, "In Arrow, {kind} is {}", kind.to_arrow()).unwrap());
+        self.variants(types, json!("later"));
+        self.object(Column { name: text(), kind: *int(), nullable: true, default: Some(json!(1)), comment: some() });
+        let name = TableName { database: some(), schema: some(), table: text() };
+        self.object(name.clone());
+        let (primary_key, unique_key) = (texts(), texts());
+        self.object(DeclaredSchema { table: Some(name.clone()), columns: Vec::new(), primary_key, unique_key });
+        self.object(Table {
+            name,
+            schema: table().schema,
+            primary_key: texts(),
+            unique_key: texts(),
+            partition_keys: texts(),
+            properties: [(text(), text())].into(),
+            changelog: true,
+        });
+        self.object(batch());
+        for kind in every!(RowKind: Insert, UpdateBefore, UpdateAfter, Delete) {
+            writeln!(self.0, "In a batch's metadata, {} is {}", kind.symbol(), kind as u8).unwrap();
+        }
+        let marked = batch().with_kinds([RowKind::Delete]).unwrap().with_origins(&["a"], vec![0], vec![1]).unwrap();
+        #[derive(serde::Deserialize)]
+        struct Beside {
+            #[serde(with = "wire::rows")]
+            metadata: RecordBatch,
+        }
+        let Beside { metadata } = wire::decode(wire::encode(&marked).unwrap()).unwrap();
+        for field in metadata.schema_ref().fields() {
+            writeln!(self.0, "In a batch's metadata, `{}` has the type {}", field.name(), field.data_type()).unwrap();
+        }
+        writeln!(self.0, "In a batch's metadata, `{}` is a record's time", Batch::EVENT_TIME).unwrap();
+    }
+
+    fn reading(&mut self) {
+        self.object(Split { name: text(), label: text(), log_id: some() });
+        self.object(Position { offset: 1, log_id: some(), cursor: some() });
+        self.object(SourceInfo {
+            subject: text(),
+            identity: some(),
+            tables: Vec::new(),
+            more_tables: true,
+            splits: Vec::new(),
+            resumable: true,
+            follows: true,
+        });
+        self.object(Start { positions: positions(), reason: text() });
+        self.object(Pushdown { columns: Some(texts()), filters: texts(), limit: Some(1) });
+        let (batches, rejected) = (vec![batch()], Vec::new());
+        self.object(Chunk { batches, rejected, positions: positions(), bytes: 1, lag: Some(2), flow: Flow::Open });
+        self.variants(every!(Flow: Finished, SplitsChanged, Open), json!("later"));
+        let (origin, bytes) = (Origin { split: text(), offset: 1 }, || Some(vec![0, 255]));
+        self.object(origin.clone());
+        self.object(Rejected { origin: Some(origin), field: some(), reason: text(), message: Message::default() });
+        let (key, value, headers) = (bytes(), bytes(), vec![(text(), bytes()), (text(), None)]);
+        self.object(Message { topic: some(), partition: Some(1), timestamp_ms: Some(2), key, value, headers });
+        self.object(TransformPlan { tables: Vec::new(), more_tables: true, holds_rows: true, needs: Vec::new() });
+        self.object(Transformed { batches: Vec::new(), rejected: Vec::new(), done: true });
+    }
+
+    fn writing(&mut self) {
+        self.object(SinkInfo {
+            target: text(),
+            address: text(),
+            stores_positions: true,
+            shareable: true,
+            replaces_data: true,
+            transient: true,
+        });
+        self.object(Written { rejected: Vec::new(), checkpoint_soon: true });
+        self.object(Checkpoint { updates: Vec::new(), end_of_input: true, housekeeping: true });
+        let owner = Owner { identity: text(), source: text() };
+        self.object(owner.clone());
+        let positions = [(text(), Position { offset: 1, log_id: some(), cursor: some() })].into();
+        let new = LedgerEntry { epoch: 1, transforms: some(), positions, starts: [(text(), 1)].into() };
+        self.object(new.clone());
+        self.object(Ledger::default().advanced(&[LedgerUpdate::new(owner.clone(), None, new.clone())]).unwrap());
+        self.object(LedgerUpdate { owner, expected: Some(LedgerEntry::default()), new, released: texts() });
+        self.object(Stored { ledger: Ledger::default(), has_rows: true, rolled_back: true, lost: some() });
+    }
+}
+
+fn name_of<T>() -> &'static str {
+    std::any::type_name::<T>().rsplit("::").next().unwrap()
+}
+
+#[test]
+fn the_messages_are_the_recorded_ones() {
+    let mut record = Record::default();
+    for part in [Record::calls, Record::replies, Record::declarations, Record::tables, Record::reading, Record::writing]
+    {
+        part(&mut record);
+    }
+    let rule = "A minor release may add calls, variants, and fields that have a default; see docs/writing-a-plugin.md. \
+        If that is all, raise frazil-core's minor version and run this test with FRAZIL_RECORD_ABI=1.";
+    super::compare(&format!("messages-{MAJOR}.txt"), &record.0, true, rule);
+}
