@@ -120,11 +120,11 @@ impl Settings {
     }
 
     fn text(&self, columns: &[Column]) -> Result<Delimited> {
-        Delimited::text(columns, &self.delimiter, &self.null_literal, self.style)
+        Delimited::text(columns, &self.delimiter, &self.null_literal, self.style, self.spelling)
     }
 
     fn csv(&self, columns: &[Column]) -> Result<Csv> {
-        Csv::new(columns, &self.delimiter, &self.null_literal, self.quoting.clone(), self.style)
+        Csv::new(columns, &self.delimiter, &self.null_literal, self.quoting.clone(), self.style, self.spelling)
     }
 
     /// A bare datum must match what SeaTunnel or Flink derive. A registered schema is free to lose nothing.

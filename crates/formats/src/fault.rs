@@ -34,6 +34,13 @@ impl Fault {
         fault
     }
 
+    /// Adds what to do about it.
+    #[cold]
+    pub fn advising(mut self, advice: impl Display) -> Self {
+        self.0.reason = format!("{}; {advice}", self.0.reason);
+        self
+    }
+
     pub fn is_new_field(&self) -> bool {
         self.0.new_field
     }

@@ -81,10 +81,15 @@ impl FileType {
 
     /// The format of a line, with `specs` for reading or writing. Values of Parquet files are converted through JSON.
     pub fn format(self, options: &Options, specs: &[OptionSpec]) -> Result<Format> {
+        self.format_split_at(&self.delimiter(options)?, options, specs)
+    }
+
+    /// The same with a delimiter that the options do not name.
+    pub fn format_split_at(self, delimiter: &str, options: &Options, specs: &[OptionSpec]) -> Result<Format> {
         let mut written = Map::new();
         written.insert("format".to_owned(), if self.is_delimited() { self.name() } else { "json" }.into());
         if self.is_delimited() {
-            written.insert(DELIMITER.to_owned(), self.delimiter(options)?.into());
+            written.insert(DELIMITER.to_owned(), delimiter.into());
             written.extend(options.optional::<Value>(NULL_TEXT)?.map(|text| ("null_literal".to_owned(), text)));
         }
         // A short line most often means a wrong delimiter, which must not pass as a row of nulls.
@@ -99,4 +104,4 @@ impl FileType {
 }
 
 /// The formats' own options that the source offers.
-pub const PASSED_ON: [&str; 3] = ["case_sensitive", "epoch_unit", "trim_spaces"];
+pub const PASSED_ON: [&str; 5] = ["case_sensitive", "epoch_unit", "trim_spaces", "decimal_separator", "date_order"];

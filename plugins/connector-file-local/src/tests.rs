@@ -105,12 +105,19 @@ fn a_csv_file_reads_the_same_however_it_was_saved() {
         ("id,name\n0,a\n  \n1,b\n", 0),
         ("\u{feff}\"ID\", Name \r\n0,a\r\n\r\n1,b", 0),
         ("other,name,id,\r,a,0,\r,\"b\",1,\r\r", 0),
+        ("id;name\r\n0;a\r\n1;b\r\n", 0),
+        ("\"id\"\t\"name\"\t\"other\"\n0\ta\t\n1\tb\t\n", 0),
+        ("\u{feff}sep=;\r\nid;name;a, b\r\n0;a;\r\n1;b;\r\n", 0),
         ("A \"title\r\n\r\nid,name\r\n0,a\r\n1,b\r\n", 2),
     ] {
         assert_eq!(read_text(content, options(skipped)).unwrap(), (people(&["a", "b"]), vec![]), "{content:?}");
     }
     let refusal = |content: &[u8]| read_text(content, options(0)).unwrap_err().to_string();
-    assert!(refusal(b"id;name\n0;a").contains("it has `id;name`\n  help: check `field_delimiter`"));
+    assert!(refusal(b"id;name|x\n0;a").contains("it has `id;name|x`\n  help: check `field_delimiter`"));
+    let mut commas = options(0);
+    commas["field_delimiter"] = ",".into();
+    assert!(read_text("id;name\n0;a", commas).unwrap_err().to_string().contains("it has `id;name`"));
+    assert!(refusal(b"PK\x03\x04").contains("workbook"));
     let mut exact = options(0);
     exact["case_sensitive"] = true.into();
     assert!(read_text("ID,name", exact).unwrap_err().to_string().contains("lacks the column `id`"));

@@ -7,7 +7,8 @@ mod names;
 mod row;
 
 pub(crate) use builder::{Builder, Map, Values};
-pub(crate) use names::{match_columns, position_of};
+pub(crate) use names::match_columns;
+pub use names::position_of;
 pub(crate) use row::Row;
 
 use crate::value::Unit;

@@ -144,7 +144,7 @@ impl Names {
 }
 
 /// The index of the name that equals `wanted`, or else of the only one that does but for case.
-pub(crate) fn position_of<'a>(
+pub fn position_of<'a>(
     wanted: &str,
     names: impl Iterator<Item = &'a str> + Clone,
     case_sensitive: bool,

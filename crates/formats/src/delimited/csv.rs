@@ -4,7 +4,7 @@
 use frazil_core::Result;
 use frazil_core::schema::Column;
 
-use super::{Delimited, may_be_empty};
+use super::{Delimited, Spelling, may_be_empty};
 use crate::columns::Row;
 use crate::decode::{Reader, Rows, Stop};
 use crate::encode::{Change, Writer};
@@ -29,9 +29,16 @@ pub(crate) struct Csv {
 }
 
 impl Csv {
-    pub fn new(columns: &[Column], delimiter: &str, null: &str, quoting: Quoting, style: Style) -> Result<Self> {
+    pub fn new(
+        columns: &[Column],
+        delimiter: &str,
+        null: &str,
+        quoting: Quoting,
+        style: Style,
+        spelling: Spelling,
+    ) -> Result<Self> {
         let separators = vec![delimiter.into(), quoting.element_delimiter.clone().into()];
-        let cells = Delimited { separators, null: null.into(), base64: true, trim: quoting.trim, style };
+        let cells = Delimited { separators, null: null.into(), base64: true, trim: quoting.trim, style, spelling };
         Ok(Self { cells: cells.holding(columns, "csv")?, quoting, cell: Vec::new() })
     }
 

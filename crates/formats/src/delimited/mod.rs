@@ -1,12 +1,15 @@
 //! Values separated by delimiters: SeaTunnel's text, and CSV.
 
 mod csv;
+mod spelling;
 
 use frazil_core::schema::{Column, ColumnType};
 use frazil_core::{Error, Result};
 use memchr::memmem;
 
 pub(crate) use self::csv::{Csv, Quoting};
+use self::spelling::Spelled;
+pub(crate) use self::spelling::Spelling;
 use crate::columns::{Builder, Row, Values};
 use crate::decode::{Reader, Rows, Stop};
 use crate::encode::{Change, Writer};
@@ -23,12 +26,13 @@ pub(crate) struct Delimited {
     base64: bool,
     trim: bool,
     style: Style,
+    spelling: Spelling,
 }
 
 impl Delimited {
-    pub fn text(columns: &[Column], delimiter: &str, null: &str, style: Style) -> Result<Self> {
+    pub fn text(columns: &[Column], delimiter: &str, null: &str, style: Style, spelling: Spelling) -> Result<Self> {
         let separators = [delimiter.into()].into_iter().chain((2..=8).map(|control| vec![control])).collect();
-        Self { separators, null: null.into(), base64: false, trim: false, style }.holding(columns, "text")
+        Self { separators, null: null.into(), base64: false, trim: false, style, spelling }.holding(columns, "text")
     }
 
     fn holding(self, columns: &[Column], format: &str) -> Result<Self> {
@@ -76,8 +80,10 @@ impl Delimited {
             }
             // As bytes, the text is checked for being UTF-8.
             Values::String(_) => builder.push(Scalar::Bytes(text)),
-            _ if self.base64 => builder.push_printable(text),
-            _ => builder.push(Scalar::Text(text)),
+            _ => self.spelling.read(text, Spelled::of(&builder.kind), |text| match self.base64 {
+                true => builder.push_printable(text),
+                false => builder.push(Scalar::Text(text)),
+            }),
         }
     }
 

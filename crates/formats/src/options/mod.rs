@@ -12,7 +12,7 @@ pub(crate) use specs::Scope;
 use crate::avro::Dialect;
 use crate::changelog::{DecimalStrings, TableFilter};
 use crate::columns::Rules;
-use crate::delimited::Quoting;
+use crate::delimited::{Quoting, Spelling};
 use crate::json::Style;
 use crate::kind::Kind;
 use crate::registry::{Connection, Registry};
@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub delimiter: String,
     pub null_literal: String,
     pub quoting: Quoting,
+    pub spelling: Spelling,
     pub avro_schema: Option<String>,
     pub avro_dialect: Option<Dialect>,
     pub protobuf_schema: Option<String>,
@@ -69,6 +70,7 @@ impl Settings {
                 comments: false,
                 trim: false,
             },
+            spelling: Spelling::default(),
             avro_schema: None,
             avro_dialect: None,
             protobuf_schema: None,
@@ -141,6 +143,11 @@ impl Settings {
         self.quoting.element_delimiter =
             delimiter(elements, options.optional(elements)?, &self.quoting.element_delimiter)?;
         self.null_literal = options.optional("null_literal")?.unwrap_or_default();
+        self.spelling = Spelling {
+            decimal_separator: options.optional("decimal_separator")?,
+            date_order: options.optional("date_order")?,
+            has_epoch_unit: self.rules.epoch_unit.is_some(),
+        };
         for (name, character) in
             [("quote_character", &mut self.quoting.quote), ("escape_character", &mut self.quoting.escape)]
         {

@@ -116,8 +116,17 @@ fn delimited() -> Vec<Declared> {
         OptionSpec::boolean("allow_comments", false, "Whether CSV lines that start with `#` are skipped."),
         OptionSpec::boolean("trim_spaces", false, "Whether spaces around a CSV cell are dropped."),
     ];
+    let spelling = [
+        OptionSpec::choice(
+            "decimal_separator",
+            &[".", ","],
+            "What stands before a number's fraction in text and CSV. If it is set, digits may be grouped in threes.",
+        ),
+        OptionSpec::choice("date_order", &["dmy", "mdy"], "How text and CSV spell a date that ends in its year."),
+    ];
     [
         declare(Scope::Both, Kind::is_delimited, shared),
+        declare(Scope::Read, Kind::is_delimited, spelling),
         declare(Scope::Both, is_csv, quoting),
         declare(Scope::Read, is_csv, reading),
     ]

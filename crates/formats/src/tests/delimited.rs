@@ -110,3 +110,52 @@ fn with_no_schema_a_message_is_one_string() {
         assert_eq!(read(&format, &nothing, &["a,b"]), [r#"{"content":"a,b"}"#]);
     }
 }
+
+/// Each cell's value as JSON, or the reason why it is bad.
+fn cells(mut options: serde_json::Value, kind: frazil_core::schema::ColumnType, cells: &[&str]) -> Vec<String> {
+    (options["format"], options["field_delimiter"]) = ("csv".into(), ";".into());
+    let (csv, schema) = (format(options), schema(&[("v", kind)]));
+    let value = |cell| read(&csv, &schema, &[cell])[0].split_once(':').unwrap().1.trim_matches([' ', '}']).to_owned();
+    cells.iter().map(value).collect()
+}
+
+#[test]
+fn numbers_are_read_with_the_decimal_separator_that_is_named() {
+    let numbers = |separator, given: &[&str]| cells(json!({"decimal_separator": separator}), decimal(12, 3), given);
+    assert_eq!(
+        numbers(json!(","), &["12,5", "1.234", "−1\u{202f}234\u{202f}567,25", "+7", "1,5E3"]),
+        ["12.5", "1234", "-1234567.25", "7", "1500"]
+    );
+    assert_eq!(numbers(json!("."), &["1,234.5", "1.234", "1'000", ".5"]), ["1234.5", "1.234", "1000", "0.5"]);
+    for (separator, other) in [(",", "12.5"), (",", "0.125"), (",", "1234.567"), (".", "12,5"), (".", "1,23,456")] {
+        let refusal = format!("\"{other}\" is not a number whose decimal separator is `{separator}`");
+        assert_eq!(numbers(json!(separator), &[other]), [refusal]);
+    }
+    let unset = cells(json!({}), Int, &["1,234", "1 234", "1.5", "n/a"]);
+    let advised: Vec<_> = unset.iter().map(|reason| reason.contains("set `decimal_separator`")).collect();
+    assert_eq!(advised, [true, true, false, false], "{unset:?}");
+}
+
+#[test]
+fn dates_that_end_in_their_year_are_read_in_the_order_that_is_named() {
+    let given = ["03.01.2026 08:15", "3/1/2026", "2026-01-03"];
+    let [january, march] = ["\"2026-01-03T", "\"2026-03-01T"];
+    assert_eq!(
+        cells(json!({"date_order": "dmy"}), Timestamp, &given),
+        [format!("{january}08:15:00\""), format!("{january}00:00:00\""), format!("{january}00:00:00\"")]
+    );
+    assert_eq!(
+        cells(json!({"date_order": "mdy"}), Timestamp, &given),
+        [format!("{march}08:15:00\""), format!("{march}00:00:00\""), format!("{january}00:00:00\"")]
+    );
+    assert!(cells(json!({"date_order": "mdy"}), Timestamp, &["31/01/2026"])[0].ends_with("written \"31/01/2026\""));
+    assert!(cells(json!({}), Timestamp, &given)[0].ends_with("set `date_order` to dmy or mdy to read it"));
+}
+
+#[test]
+fn a_spreadsheets_count_of_days_does_not_pass_for_seconds() {
+    for reason in cells(json!({}), Timestamp, &["46025", "46025.34375"]) {
+        assert!(reason.contains("may be a spreadsheet's count of days"), "{reason}");
+    }
+    assert_eq!(cells(json!({"epoch_unit": "seconds"}), Timestamp, &["46025"]), ["\"1970-01-01T12:47:05\""]);
+}

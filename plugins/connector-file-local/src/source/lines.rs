@@ -1,40 +1,41 @@
-//! Files of JSON lines, CSV or text. This module finds the records; the formats crate reads their values.
+//! The rows of a file of JSON lines, CSV or text. The formats crate reads their values.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use csv_core::{ReadRecordResult, ReaderBuilder};
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
 use frazil_core::{Error, Options, Result};
-use frazil_formats::{Decoder, Format};
+use frazil_formats::{Decoder, Format, position_of};
 
-use super::rows::{BATCH_ROWS, Piece, Rows, position, schema_of};
+use super::records::{Header, Records};
+use super::rows::{BATCH_ROWS, Piece, Rows, schema_of};
 use super::{HAS_HEADER, SKIPPED_LINES};
 use crate::file_type::{DELIMITER, FileType};
 
 const BATCH_BYTES: usize = 4 << 20;
-const MAX_RECORD_BYTES: usize = 64 << 20;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-const MAX_HEADER_COLUMNS: usize = 10_000;
+/// What spreadsheets separate values with, the default first.
+const USUAL_DELIMITERS: [u8; 4] = *b",;\t|";
 
 #[derive(Clone)]
 pub struct LineLayout {
-    /// The delimiter of a CSV file, in which a quoted value may span lines.
-    csv_delimiter: Option<u8>,
+    kind: FileType,
+    /// Each delimiter that a CSV file may have, with its format.
+    csv_formats: Vec<(u8, Format)>,
     skipped_lines: i64,
     has_header: bool,
     case_sensitive: bool,
+    says_how_to_trim: bool,
+    says_decimal_separator: bool,
 }
 
 impl LineLayout {
     /// None for a file type that has no lines.
     pub fn from_options(kind: FileType, options: &Options) -> Result<Option<Self>> {
         let (skipped_lines, has_header) = (options.get(SKIPPED_LINES)?, options.get(HAS_HEADER)?);
-        let csv_delimiter = match kind.delimiter(options)?.as_bytes() {
-            _ if kind != FileType::Csv => None,
-            [delimiter] => Some(*delimiter),
+        let csv_delimiters = match kind.delimiter(options)?.as_bytes() {
+            _ if kind != FileType::Csv => Vec::new(),
+            _ if !options.is_given(DELIMITER) => USUAL_DELIMITERS.to_vec(),
+            [delimiter] => vec![*delimiter],
             _ => {
                 let long = Error::config("a CSV delimiter is one ASCII character").option(DELIMITER);
                 return Err(long.hint("`file_format_type = text` takes any delimiter, but has no quotes"));
@@ -43,8 +44,18 @@ impl LineLayout {
         if has_header && kind != FileType::Csv {
             return Err(Error::config(format!("`{HAS_HEADER}` is only for CSV files")).option(HAS_HEADER));
         }
-        let case_sensitive = options.get("case_sensitive")?;
-        Ok((kind != FileType::Parquet).then_some(Self { csv_delimiter, skipped_lines, has_header, case_sensitive }))
+        let specs = Format::read_options();
+        let with_format = |byte: u8| Ok((byte, kind.format_split_at(&char::from(byte).to_string(), options, &specs)?));
+        let layout = Self {
+            kind,
+            csv_formats: csv_delimiters.into_iter().map(with_format).collect::<Result<_>>()?,
+            skipped_lines,
+            has_header,
+            case_sensitive: options.get("case_sensitive")?,
+            says_how_to_trim: options.is_given("trim_spaces"),
+            says_decimal_separator: options.is_given("decimal_separator"),
+        };
+        Ok((kind != FileType::Parquet).then_some(layout))
     }
 
     /// A string column for each name in the file's header, if it has one.
@@ -52,115 +63,42 @@ impl LineLayout {
         if !self.has_header {
             return Ok(None);
         }
-        let names = Records::open(path, self)?.header(self)?.unwrap_or_default();
+        let names = self.records(path)?.header()?.map(|header| header.names).unwrap_or_default();
         Ok(Some(names.into_iter().map(|name| Column::new(name, ColumnType::String)).collect()))
     }
 
-    fn splitter(&self) -> csv_core::Reader {
-        ReaderBuilder::new().delimiter(self.csv_delimiter.unwrap_or(b',')).quoting(self.csv_delimiter.is_some()).build()
-    }
-}
-
-/// The records of a file as they are written, without their line ends. Empty lines are passed over.
-struct Records {
-    file: BufReader<File>,
-    splitter: csv_core::Reader,
-    /// The line that reading has reached, and whether the last byte was a `\r`.
-    line: i64,
-    after_return: bool,
-}
-
-fn unreadable(error: std::io::Error) -> Error {
-    Error::other(format!("cannot read the file: {error}"))
-}
-
-impl Records {
-    fn open(path: &Path, layout: &LineLayout) -> Result<Self> {
-        let mut file = BufReader::with_capacity(1 << 16, File::open(path).map_err(unreadable)?);
-        match file.fill_buf().map_err(unreadable)? {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                return Err(Error::data("the file is UTF-16").hint("save it as UTF-8"));
-            }
-            [0x1f, 0x8b, ..] => return Err(Error::data("the file is compressed with gzip").hint("unpack it first")),
-            start if start.starts_with(BYTE_ORDER_MARK) => file.consume(BYTE_ORDER_MARK.len()),
-            _ => {}
-        }
-        let mut records = Self { file, splitter: layout.splitter(), line: 1, after_return: false };
-        while records.line <= layout.skipped_lines {
-            let Some(&byte) = records.file.fill_buf().map_err(unreadable)?.first() else { break };
-            records.file.consume(1);
-            records.count_lines(&[byte]);
-        }
-        Ok(records)
+    fn records(&self, path: &Path) -> Result<Records> {
+        let csv_delimiters: Vec<_> = self.csv_formats.iter().map(|(delimiter, _)| *delimiter).collect();
+        Records::open(path, &csv_delimiters, self.skipped_lines)
     }
 
-    fn count_lines(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.line += i64::from(byte == b'\r' || (byte == b'\n' && !self.after_return));
-            self.after_return = byte == b'\r';
+    /// What suggests that the file will be read without an error, but not as it was meant.
+    fn doubts(&self, header: Option<&Header>, delimiter: Option<u8>, undeclared: bool) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if delimiter == Some(b';') && self.csv_formats.len() > 1 && !self.says_decimal_separator && !undeclared {
+            doubts.push("it has `;` between values, so 1.234 may mean thousands; set `decimal_separator`".to_owned());
         }
-    }
-
-    /// Appends the next record to `out`, and gives its first line.
-    fn next(&mut self, out: &mut Vec<u8>) -> Result<Option<i64>> {
-        while let Some(&byte @ (b'\r' | b'\n')) = self.file.fill_buf().map_err(unreadable)?.first() {
-            self.file.consume(1);
-            self.count_lines(&[byte]);
+        let Some(Header { line, names, unnamed, is_padded }) = header else { return doubts };
+        if *is_padded && !self.says_how_to_trim {
+            doubts.push(
+                "a space follows each delimiter, and is part of the value unless `trim_spaces` is set".to_owned(),
+            );
         }
-        let (start, line) = (out.len(), self.line);
-        // Only the end of the record is wanted, not its values.
-        let (mut values, mut ends) = ([0; 512], [0; 32]);
-        loop {
-            let input = self.file.fill_buf().map_err(unreadable)?;
-            let (outcome, taken, ..) = self.splitter.read_record(input, &mut values, &mut ends);
-            out.extend_from_slice(&input[..taken]);
-            self.file.consume(taken);
-            match outcome {
-                ReadRecordResult::End => return Ok(None),
-                ReadRecordResult::Record => {
-                    self.count_lines(&out[start..]);
-                    out.truncate(out.len() - usize::from(taken > 0));
-                    return Ok(Some(line));
-                }
-                _ if out.len() - start > MAX_RECORD_BYTES => {
-                    let long =
-                        Error::data(format!("line {line} begins a record of over {} MiB", MAX_RECORD_BYTES >> 20));
-                    return Err(long.hint("look for a quote that is never closed, and check `file_format_type`"));
-                }
-                _ => {}
-            }
+        if undeclared && *unnamed > 1 {
+            let columns = names.len();
+            doubts.push(format!(
+                "line {line} leaves {unnamed} of {columns} columns unnamed; if it is a title, set `{SKIPPED_LINES}`"
+            ));
         }
-    }
-
-    /// The names in the next record; none if the file is empty.
-    fn header(&mut self, layout: &LineLayout) -> Result<Option<Vec<String>>> {
-        let mut record = Vec::new();
-        let Some(line) = self.next(&mut record)? else { return Ok(None) };
-        record.push(b'\n');
-        let (mut text, mut ends) = (vec![0; record.len()], vec![0; MAX_HEADER_COLUMNS]);
-        let (outcome, _, _, count) = layout.splitter().read_record(&record, &mut text, &mut ends);
-        let invalid = |problem: String| Error::data(format!("the header on line {line} {problem}"));
-        if outcome != ReadRecordResult::Record {
-            return Err(invalid(format!("has an unclosed quote, or over {MAX_HEADER_COLUMNS} columns")));
-        }
-        let (mut names, mut seen, mut start) = (Vec::new(), HashSet::new(), 0);
-        for &end in &ends[..count] {
-            let name = str::from_utf8(&text[start..end]).map_err(|_| invalid("is not UTF-8".to_owned()))?.trim();
-            let name = if name.is_empty() { format!("column_{}", names.len() + 1) } else { name.to_owned() };
-            if !seen.insert(name.clone()) {
-                return Err(invalid(format!("has `{name}` twice")));
-            }
-            names.push(name);
-            start = end;
-        }
-        Ok(Some(names))
+        doubts
     }
 }
 
 pub struct LineRows {
     records: Records,
     decoder: Box<dyn Decoder>,
-    csv_delimiter: Option<u8>,
+    /// Whether the first record of a JSON file is still to come.
+    awaits_json: bool,
     /// The file's name, until a line of delimiters alone has been reported.
     unwarned: Option<String>,
 }
@@ -174,20 +112,25 @@ impl LineRows {
         columns: &[Column],
         undeclared: bool,
     ) -> Result<Self> {
-        let mut records = Records::open(path, layout)?;
-        let header = if layout.has_header { records.header(layout)? } else { None };
-        let schema = match header {
-            Some(names) => schema_of(&in_header_order(&names, columns, layout.case_sensitive)?),
+        let mut records = layout.records(path)?;
+        let header = if layout.has_header { records.header()? } else { None };
+        let schema = match &header {
+            Some(header) => schema_of(&in_header_order(&header.names, columns, layout.case_sensitive)?),
             None if undeclared => DeclaredSchema::default(),
             None => schema_of(columns),
         };
-        let (csv_delimiter, unwarned) = (layout.csv_delimiter, Some(path.display().to_string()));
-        Ok(Self { records, decoder: format.decoder(&schema)?, csv_delimiter, unwarned })
+        for doubt in layout.doubts(header.as_ref(), records.csv_delimiter, undeclared) {
+            log::warn!("{}: {doubt}", path.display());
+        }
+        let own_format = layout.csv_formats.iter().find(|(delimiter, _)| records.csv_delimiter == Some(*delimiter));
+        let decoder = own_format.map_or(format, |(_, format)| format).decoder(&schema)?;
+        let awaits_json = layout.kind == FileType::Json && !undeclared;
+        Ok(Self { records, decoder, awaits_json, unwarned: Some(path.display().to_string()) })
     }
 
     /// Whether a CSV line holds only spaces. One of delimiters alone may be a row of nulls, or a spreadsheet's empty row.
     fn is_blank(&mut self, record: &[u8], line: i64) -> bool {
-        let Some(delimiter) = self.csv_delimiter else { return false };
+        let Some(delimiter) = self.records.csv_delimiter else { return false };
         if record.iter().any(|byte| *byte != delimiter) {
             return record.iter().all(|byte| *byte == b' ');
         }
@@ -203,7 +146,7 @@ fn in_header_order(names: &[String], columns: &[Column], case_sensitive: bool) -
     let mut ordered: Vec<_> = names.iter().map(|name| Column::new(name, ColumnType::String)).collect();
     let mut taken = HashSet::new();
     for column in columns {
-        let index = position(names.iter(), &column.name, case_sensitive)
+        let index = position_of(&column.name, names.iter().map(String::as_str), case_sensitive)
             .filter(|index| taken.insert(*index))
             .ok_or_else(|| {
                 let shown: Vec<_> = names.iter().take(20).map(|name| format!("`{name:.60}`")).collect();
@@ -224,6 +167,10 @@ impl Rows for LineRows {
             && let Some(line) = self.records.next(&mut bytes)?
         {
             let start = bounds[lines.len()];
+            if std::mem::take(&mut self.awaits_json) && matches!(bytes[start..].trim_ascii(), b"[" | b"{" | b"[{") {
+                let spread = Error::data("the file's JSON is spread over lines, and must be one object on each line");
+                return Err(spread.hint("`jq -c '.[]'` rewrites an array in that way, and `jq -c .` any other file"));
+            }
             if self.is_blank(&bytes[start..], line) {
                 bytes.truncate(start);
             } else {

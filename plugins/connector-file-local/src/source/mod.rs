@@ -3,6 +3,7 @@
 mod file_set;
 mod lines;
 mod parquet_rows;
+mod records;
 mod rows;
 
 use std::collections::VecDeque;

@@ -9,14 +9,14 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema};
 use frazil_core::schema::{Column, ColumnType};
 use frazil_core::{Batch, Error, Result, ResultExt, Table, TableName};
-use frazil_formats::{Decoder, Format};
+use frazil_formats::{Decoder, Format, position_of};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
 
-use super::rows::{BATCH_ROWS, BadRecord, Piece, Rows, position, schema_of};
+use super::rows::{BATCH_ROWS, BadRecord, Piece, Rows, schema_of};
 
 /// A batch has fewer rows if they would be larger than this.
 const BATCH_BYTES: i64 = 16 << 20;
@@ -69,7 +69,9 @@ impl ParquetRows {
         let fields = builder.schema().fields();
         let mut found = Vec::new();
         for column in &wanted {
-            let Some(index) = position(fields.iter().map(|field| field.name()), &column.name, case_sensitive) else {
+            let Some(index) =
+                position_of(&column.name, fields.iter().map(|field| field.name().as_str()), case_sensitive)
+            else {
                 log::warn!("{} has no column `{}`", path.display(), column.name);
                 continue;
             };

@@ -55,16 +55,3 @@ pub fn schema_of(columns: &[Column]) -> DeclaredSchema {
     schema.columns = columns.to_vec();
     schema
 }
-
-/// The place of a column among a file's: that of its exact name, or else of the only one that differs in case.
-pub fn position<'a>(
-    names: impl Iterator<Item = &'a String> + Clone,
-    wanted: &str,
-    case_sensitive: bool,
-) -> Option<usize> {
-    names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = wanted.to_lowercase();
-        let mut alike = names.enumerate().filter(|(_, name)| !case_sensitive && name.to_lowercase() == wanted);
-        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
-    })
-}
