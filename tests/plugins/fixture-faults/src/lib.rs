@@ -1,4 +1,6 @@
-//! A sink that goes wrong as it is told to.
+//! Connectors that go wrong as they are told to.
+
+mod broken;
 
 use frazil_core::{Batch, Checkpoint, Commit, ConnectorSpec, OptionSpec, Plugin, Result, Sink, SinkInfo, Written, log};
 
@@ -58,7 +60,7 @@ fn plugin() -> Plugin {
         OptionSpec::boolean("hangs", false, "Whether it hangs, deaf to cancelling. If not, it panics."),
     ];
     let spec = ConnectorSpec::new("Faulty", "Panics or hangs.").options(options);
-    Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).sink(spec, |options, _| {
+    broken::add_to(Plugin::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))).sink(spec, |options, _| {
         let fault = Fault { call: options.get("in")?, hangs: options.get("hangs")? };
         fault.strike("new");
         Ok(Faulty(fault))

@@ -1,0 +1,32 @@
+//! Lists the source of the plugin interface, which `frazil plugins new` writes beside each new crate.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// What only the feature `engine` compiles.
+const LEFT_OUT: [&str; 4] = ["src/engine", "src/job.rs", "src/abi/host.rs", "src/abi/record"];
+
+fn main() -> io::Result<()> {
+    let core = fs::canonicalize("../core")?;
+    let mut files = Vec::new();
+    list(&core, Path::new("src"), &mut files)?;
+    files.sort();
+    let entries: String =
+        files.iter().map(|file| format!("({file:?}, include_str!({:?})),\n", core.join(file))).collect();
+    println!("cargo::rerun-if-changed=../core/src");
+    fs::write(Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("sdk.rs"), format!("&[{entries}]"))
+}
+
+fn list(core: &Path, folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(core.join(folder))? {
+        let path = folder.join(entry?.file_name());
+        if LEFT_OUT.iter().any(|left_out| path == Path::new(left_out)) {
+            continue;
+        } else if core.join(&path).is_dir() {
+            list(core, &path, files)?;
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! `frazil plugins new`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use clap::Args;
+use frazil_core::abi::tables::VERSION;
+use frazil_core::engine::Registry;
+use frazil_core::{Error, Result};
+
+use crate::screen;
+
+const PREFIX: &str = "connector-";
+const LONGEST_NAME: usize = 54;
+
+/// The manifests have other names here, since `cargo install --git` reads every `Cargo.toml` in a repository.
+const TEMPLATE: [(&str, &str); 12] = [
+    (".gitignore", "/target\n"),
+    ("Cargo.toml", include_str!("template/Cargo.toml.in")),
+    ("Cargo.lock", include_str!("template/Cargo.lock.in")),
+    ("README.md", include_str!("template/README.md")),
+    ("example.conf", include_str!("template/example.conf")),
+    ("rustfmt.toml", "max_width = 120\nuse_small_heuristics = \"Max\"\n"),
+    ("src/lib.rs", include_str!("template/src/lib.rs")),
+    ("src/sink.rs", include_str!("template/src/sink.rs")),
+    ("src/source.rs", include_str!("template/src/source.rs")),
+    ("src/store.rs", include_str!("template/src/store.rs")),
+    ("src/tests.rs", include_str!("template/src/tests.rs")),
+    ("sdk/Cargo.toml", include_str!("template/sdk/Cargo.toml.in")),
+];
+
+/// The files of `frazil-core` without its engine, as `build.rs` lists them.
+const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
+const LICENSE: (&str, &str) = ("LICENSE", include_str!("../../../../../LICENSE"));
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder to make. `my-queue` gives the plugin connector-my-queue, with the source and sink MyQueue
+    #[arg(value_name = "NAME")]
+    folder: PathBuf,
+}
+
+#[derive(Debug, PartialEq)]
+struct Names {
+    plugin: String,
+    connector: String,
+}
+
+impl Names {
+    fn of(folder: &Path) -> Result<Self> {
+        let typed = folder.file_name().unwrap_or_default().to_string_lossy();
+        let dashed = typed.replace('_', "-");
+        let name = dashed.strip_prefix(PREFIX).unwrap_or(&dashed);
+        let is_word = |word: &str| !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric());
+        let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic());
+        if !starts_well || !name.split('-').all(is_word) || name.len() > LONGEST_NAME {
+            return Err(Error::config(format!("`{typed}` cannot name a plugin"))
+                .hint(format!("use up to {LONGEST_NAME} letters, digits and single `-`, starting with a letter")));
+        }
+        let connector = name.split('-').map(|word| word[..1].to_uppercase() + &word[1..]).collect();
+        Ok(Self { plugin: format!("{PREFIX}{}", name.to_lowercase()), connector })
+    }
+
+    fn fill(&self, template: &str) -> String {
+        let values = [("{{plugin}}", &*self.plugin), ("{{Connector}}", &self.connector), ("{{sdk_version}}", VERSION)];
+        values.iter().fold(template.to_owned(), |text, (placeholder, value)| text.replace(placeholder, value))
+    }
+}
+
+pub fn command(Arguments { folder }: &Arguments, registry: &Registry) -> Result<()> {
+    let (names, shown) = (Names::of(folder)?, folder.display());
+    if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::config(format!("the folder {shown} is not empty")).hint("choose another name"));
+    }
+    write(folder, &names).map_err(|error| Error::config(format!("cannot write {shown}: {error}")))?;
+    let Names { plugin, connector } = &names;
+    if registry.plugins().any(|(_, manifest)| manifest.is_ok_and(|manifest| manifest.name == *plugin)) {
+        log::warn!("a plugin called {plugin} is installed already, and installing this one will replace it");
+    }
+    screen::say(format!(
+        "Wrote {plugin}, with the source and sink {connector}, to {shown}. In that folder:\n\n  cargo test\n  \
+         frazil plugins install .\n  frazil plugins verify {connector} -o path=target/scratch --write"
+    ));
+    Ok(())
+}
+
+fn write(folder: &Path, names: &Names) -> io::Result<()> {
+    let own = TEMPLATE.iter().map(|(path, text)| (folder.join(path), names.fill(text)));
+    let sdk = SDK.iter().chain([&LICENSE]).map(|(path, text)| (folder.join("sdk").join(path), (*text).to_owned()));
+    own.chain(sdk).try_for_each(|(path, text)| {
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, text)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_from_the_folder() {
+        for typed in ["my-queue", "../My_Queue/", "connector-my-queue"] {
+            let expected = Names { plugin: "connector-my-queue".to_owned(), connector: "MyQueue".to_owned() };
+            assert_eq!(Names::of(Path::new(typed)).unwrap(), expected);
+        }
+        for typed in ["", ".", "9lives", "a--b", "a b", "é", "a\"b", "connector-", &"a".repeat(55)] {
+            assert!(Names::of(Path::new(typed)).is_err(), "{typed}");
+        }
+    }
+}
