@@ -42,7 +42,7 @@ impl Spelling {
         push(standard.as_ref().map_or(cell, String::as_bytes)).map_err(|fault| match kind {
             _ if standard.is_some() => fault.advising(format_args!("it was written \"{}\"", excerpt(cell))),
             Spelled::Number if is_grouped_or_has_comma(text()) => {
-                fault.advising("set `decimal_separator` to \".\" or \",\" to read it")
+                fault.advising("set `decimal_separator` to point or comma to read it")
             }
             Spelled::Date | Spelled::Timestamp if year_first(text(), DateOrder::Dmy).is_some() => {
                 fault.advising("set `date_order` to dmy or mdy to read it")

@@ -143,8 +143,9 @@ impl Settings {
         self.quoting.element_delimiter =
             delimiter(elements, options.optional(elements)?, &self.quoting.element_delimiter)?;
         self.null_literal = options.optional("null_literal")?.unwrap_or_default();
+        let separator: Option<String> = options.optional("decimal_separator")?;
         self.spelling = Spelling {
-            decimal_separator: options.optional("decimal_separator")?,
+            decimal_separator: separator.map(|name| if name == "comma" { ',' } else { '.' }),
             date_order: options.optional("date_order")?,
             has_epoch_unit: self.rules.epoch_unit.is_some(),
         };

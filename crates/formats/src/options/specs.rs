@@ -119,7 +119,7 @@ fn delimited() -> Vec<Declared> {
     let spelling = [
         OptionSpec::choice(
             "decimal_separator",
-            &[".", ","],
+            &["point", "comma"],
             "What stands before a number's fraction in text and CSV. If it is set, digits may be grouped in threes.",
         ),
         OptionSpec::choice("date_order", &["dmy", "mdy"], "How text and CSV spell a date that ends in its year."),

@@ -121,15 +121,16 @@ fn cells(mut options: serde_json::Value, kind: frazil_core::schema::ColumnType, 
 
 #[test]
 fn numbers_are_read_with_the_decimal_separator_that_is_named() {
-    let numbers = |separator, given: &[&str]| cells(json!({"decimal_separator": separator}), decimal(12, 3), given);
+    let numbers =
+        |separator: &str, given: &[&str]| cells(json!({"decimal_separator": separator}), decimal(12, 3), given);
     assert_eq!(
-        numbers(json!(","), &["12,5", "1.234", "−1\u{202f}234\u{202f}567,25", "+7", "1,5E3"]),
+        numbers("comma", &["12,5", "1.234", "−1\u{202f}234\u{202f}567,25", "+7", "1,5E3"]),
         ["12.5", "1234", "-1234567.25", "7", "1500"]
     );
-    assert_eq!(numbers(json!("."), &["1,234.5", "1.234", "1'000", ".5"]), ["1234.5", "1.234", "1000", "0.5"]);
+    assert_eq!(numbers("point", &["1,234.5", "1.234", "1'000", ".5"]), ["1234.5", "1.234", "1000", "0.5"]);
     for (separator, other) in [(",", "12.5"), (",", "0.125"), (",", "1234.567"), (".", "12,5"), (".", "1,23,456")] {
         let refusal = format!("\"{other}\" is not a number whose decimal separator is `{separator}`");
-        assert_eq!(numbers(json!(separator), &[other]), [refusal]);
+        assert_eq!(numbers(if separator == "," { "comma" } else { "point" }, &[other]), [refusal]);
     }
     let unset = cells(json!({}), Int, &["1,234", "1 234", "1.5", "n/a"]);
     let advised: Vec<_> = unset.iter().map(|reason| reason.contains("set `decimal_separator`")).collect();
