@@ -7,6 +7,7 @@
 
 pub mod flink;
 mod hocon;
+mod pasted;
 mod seatunnel;
 mod variables;
 

@@ -1,7 +1,7 @@
 //! `frazil query` and `frazil apply`.
 
 use clap::Args;
-use frazil_core::{Error, Result};
+use frazil_core::{Error, Result, ResultExt};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -63,10 +63,7 @@ impl Apply {
     pub fn execute(&self) -> Result<()> {
         let mut wanted = Vec::new();
         for file in &self.files {
-            for document in serde_norway::Deserializer::from_str(&read_input(file)?) {
-                let document = Value::deserialize(document).map_err(|error| Error::config(error).context(file))?;
-                wanted.extend((!document.is_null()).then_some(document));
-            }
+            wanted.extend(parse(&read_input(file)?).context(|| file)?);
         }
         let request = self.client.api(Method::POST, &["apply"])?.query(&[("dry_run", self.dry_run)]).json(&wanted);
         documents(&self.client.list(request)?, self.client.output.unwrap_or(Form::Yaml))?;
@@ -75,4 +72,42 @@ impl Apply {
         }
         Ok(())
     }
+}
+
+/// The documents of a YAML file that are not empty.
+fn parse(text: &str) -> Result<Vec<Value>> {
+    let mut found = Vec::new();
+    for document in serde_norway::Deserializer::from_str(text) {
+        // JSON's value would keep the last of two equal keys, and so lose a resource to a forgotten `---`.
+        let mut yaml = serde_norway::Value::deserialize(document).map_err(|error| explained(&error, text))?;
+        yaml.apply_merge().map_err(Error::config)?;
+        let mut document = serde_json::to_value(yaml).map_err(Error::config)?;
+        drop_empty_keys(&mut document);
+        found.extend((!document.is_null()).then_some(document));
+    }
+    Ok(found)
+}
+
+fn explained(error: &serde_norway::Error, text: &str) -> Error {
+    let line = text.lines().nth(error.location().map_or(0, |at| at.line().saturating_sub(1))).unwrap_or_default();
+    let hint = if error.to_string().contains("duplicate entry") {
+        "give each key once, and put a line of `---` between two resources"
+    } else if line.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces, not tabs"
+    } else if line.starts_with("```") {
+        "remove the lines that start with three backticks"
+    } else if text.contains('\u{a0}') {
+        "the file has no-break spaces, as copied from a web page; replace them with spaces"
+    } else {
+        return Error::config(error);
+    };
+    Error::config(error).hint(hint)
+}
+
+/// A key with nothing after it is unset, except where that is a value of its own or must be refused.
+fn drop_empty_keys(value: &mut Value) {
+    let Value::Object(entries) = value else { return };
+    entries.retain(|key, value| !value.is_null() || key == "value_literal");
+    let inner = entries.iter_mut().filter(|(key, _)| !["properties", "tags"].contains(&key.as_str()));
+    inner.for_each(|(_, value)| drop_empty_keys(value));
 }

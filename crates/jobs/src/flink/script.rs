@@ -16,7 +16,9 @@ use crate::Variables;
 
 /// Whether a job file is SQL, going by its name.
 pub fn is_script(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
+    // Notepad adds `.txt` to a name.
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    name.trim_end_matches(".txt").ends_with(".sql")
 }
 
 /// The statements of a file.

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::files::{self, Files, Include};
 use super::scanner::Scanner;
 use super::{MAX_NESTING, PLUGIN_NAME, Place, STEP_SECTIONS};
-use crate::Access;
+use crate::{Access, pasted};
 
 const MAX_KEY_BYTES: usize = 1024;
 pub(super) const PATH_SEPARATOR: &str = "->";
@@ -52,6 +52,9 @@ fn file(text: &str, path: &Path, files: &mut Files, depth: usize, top_level: boo
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut parser = Parser { scanner: Scanner::new(&text, &path.display().to_string()), files, depth };
     parser.scanner.skip_lines();
+    if parser.scanner.eat(pasted::FENCE) {
+        return Err(parser.scanner.place().error(pasted::HAS_FENCE).hint(pasted::REMOVE_FENCES));
+    }
     let braced = parser.scanner.eat("{");
     let fields = parser.fields(braced.then_some('}'), top_level)?;
     parser.scanner.skip_lines();
@@ -210,6 +213,12 @@ impl Parser<'_> {
         }
         if parts.is_empty() {
             return Err(at.error("a value is missing on this line, or needs quotes").hint(QUOTE_OR_SEPARATE));
+        }
+        if let (Some(Part::Word(first)), Some(Part::Word(last))) = (parts.first(), parts.last())
+            && first.starts_with('\'')
+            && last.ends_with('\'')
+        {
+            frazil_core::log::warn!("{at}: single quotes are part of the value; only double quotes enclose text");
         }
         Ok(Expression { at: at.clone(), parts, appends: false })
     }

@@ -3,9 +3,9 @@
 use frazil_core::{Error, Result};
 
 use super::Place;
+use crate::pasted::{self, CURLY_QUOTES};
 
 const RESERVED: &str = "$\"{}[]:=,#`^?!@*&\\";
-const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 const TRIPLE_QUOTE: &str = "\"\"\"";
 
 pub(super) struct Scanner<'a> {
@@ -14,7 +14,7 @@ pub(super) struct Scanner<'a> {
 }
 
 fn is_blank(character: char) -> bool {
-    character != '\n' && (character.is_whitespace() || character == '\u{feff}')
+    character != '\n' && crate::pasted::is_space(character)
 }
 
 impl<'a> Scanner<'a> {
@@ -90,7 +90,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn curly_quotes(&self) -> Error {
-        self.at.error("this line has curly quotes, as word processors write them").hint("replace them with \"")
+        self.at.error(pasted::HAS_CURLY_QUOTES).hint("replace them with \"")
     }
 
     /// Takes quoted text, if it comes next.

@@ -58,7 +58,7 @@ impl<'a> Rewriter<'a> {
             text.push_str(replacement.as_deref().unwrap_or(written));
             if depth == 0 {
                 text.extend(replacement.map(|replacement| padding(written, &replacement)));
-                text.push_str(gap);
+                text.push_str(&gap.replace(|space| space != '\n' && crate::pasted::is_space(space), " "));
             } else if !gap.is_empty() || replacement.is_some() {
                 // A view stays on the line that names it.
                 text.push(' ');

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use frazil_core::job::Location;
 use frazil_core::{Error, Result, log};
 
-use crate::Variables;
 use crate::variables::{Piece, pieces};
+use crate::{Variables, pasted};
 
 /// The most text in a script, and in a query whose views are expanded.
 const MAX_BYTES: usize = 4 << 20;
@@ -134,9 +134,15 @@ impl<'a> Lexer<'a> {
         let (mut tokens, mut hint) = (Vec::new(), None);
         while let Some(first) = self.rest().chars().next() {
             let (start, at, rest) = (self.offset, self.at.clone(), self.rest());
-            let kind = if first.is_whitespace() || first == '\u{feff}' {
+            let kind = if pasted::is_space(first) {
                 self.take(first.len_utf8());
                 continue;
+            } else if pasted::CURLY_QUOTES.contains(&first) {
+                return Err(at
+                    .error(pasted::HAS_CURLY_QUOTES)
+                    .hint("text goes between ' and ', and a name between ` and `"));
+            } else if tokens.is_empty() && rest.starts_with(pasted::FENCE) {
+                return Err(at.error(pasted::HAS_FENCE).hint(pasted::REMOVE_FENCES));
             } else if rest.starts_with("--") {
                 self.take_while(|letter| letter != '\n');
                 continue;

@@ -106,7 +106,11 @@ pub fn statements(text: &str, file: Option<&str>, variables: Option<&Variables>)
 
 /// Whether typed text is ready to run: it is empty, or it ends with a semicolon outside any statement set.
 pub fn is_complete(text: &str) -> bool {
-    let Ok(fragment) = Script::new(text, None).map(Fragment::whole) else { return text.len() > Script::MAX_BYTES };
+    let fragment = match Script::new(text, None) {
+        Ok(script) => Fragment::whole(script),
+        // Only an open quote or comment can be mended by the lines to come.
+        Err(error) => return !error.to_string().ends_with("is never closed"),
+    };
     let (mut cursor, mut in_set, mut ended) = (fragment.cursor(), false, true);
     if fragment.range.len() == 1 && cursor.sees_any(&["HELP", "QUIT", "EXIT", "CLEAR"]) {
         return true;
@@ -175,6 +179,9 @@ fn command(cursor: &mut Cursor<'_>) -> Result<Command> {
     } else if cursor.eat("ADD JAR") {
         cursor.text().map(|_| Command::AddJar)?
     } else if cursor.eat_any(&["EXPLAIN PLAN FOR", "EXPLAIN"]) {
+        if !cursor.sees_any(&["SELECT", "VALUES", "WITH", "(", "INSERT", "EXECUTE", "STATEMENT", "BEGIN"]) {
+            return Err(cursor.expected("a query or an insert"));
+        }
         Command::Explain(Box::new(work(cursor)?))
     } else {
         work(cursor)?
