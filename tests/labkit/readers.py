@@ -21,10 +21,10 @@ JAVA_OPENS = [
     for package in ("java.io", "java.lang", "java.net", "java.nio", "java.time", "java.util", "sun.nio.ch")
 ]
 
-_S3_IO = {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "s3.endpoint": S3, "s3.path-style-access": "true"}
+S3_IO = {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "s3.endpoint": S3, "s3.path-style-access": "true"}
 _SPARK_CATALOGS = {
-    "rest": {"type": "rest", "uri": REST, **_S3_IO},
-    "glue": {"type": "glue", "glue.endpoint": GLUE, "warehouse": f"s3://{BUCKET}/glue", **_S3_IO},
+    "rest": {"type": "rest", "uri": REST, **S3_IO},
+    "glue": {"type": "glue", "glue.endpoint": GLUE, "warehouse": f"s3://{BUCKET}/glue", **S3_IO},
     "hive": {"type": "hive", "uri": HIVE},
     "hdfs": {"type": "hadoop", "warehouse": f"{HDFS}/warehouse"},
 }
@@ -60,12 +60,15 @@ def spark(warehouse: Path | None = None, extra: dict[str, str] | None = None) ->
 
 
 def add_hadoop_catalog(session: "SparkSession", name: str, warehouse: Path) -> None:
-    for key, value in _catalog_settings(name, {"type": "hadoop", "warehouse": warehouse.as_uri()}).items():
-        session.conf.set(key, value)
+    add_catalog(session, name, {"type": "hadoop", "warehouse": warehouse.as_uri()})
 
 
 def add_jdbc_catalog(session: "SparkSession", name: str, options: dict[str, str]) -> None:
-    for key, value in _catalog_settings(name, {"type": "jdbc", **_S3_IO, **options}).items():
+    add_catalog(session, name, {"type": "jdbc", **S3_IO, **options})
+
+
+def add_catalog(session: "SparkSession", name: str, options: dict[str, str]) -> None:
+    for key, value in _catalog_settings(name, options).items():
         session.conf.set(key, value)
 
 
@@ -84,7 +87,8 @@ def spark_sql_command(arguments: list[str]) -> list[str]:
 def flink_sql_command(script: Path, jvm: tuple[str, ...] = (), source: str = "FlinkSql.java") -> list[str]:
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
     main = str(JAVA_SOURCES / source)
-    return ["java", quiet, *JAVA_OPENS, *jvm, "-cp", jars.classpath("flink"), main, str(script)]
+    classpath = [jars.classpath("flink"), *map(str, jars.folder("spark").glob("iceberg-aws-bundle*"))]
+    return ["java", quiet, *JAVA_OPENS, *jvm, "-cp", os.pathsep.join(classpath), main, str(script)]
 
 
 def pyiceberg_catalog(name: str) -> Catalog:
@@ -112,6 +116,7 @@ def duck() -> duckdb.DuckDBPyConnection:
     for name in ("avro", "httpfs", "iceberg"):
         extension = next(Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension"))
         connection.load_extension(str(extension))
+    connection.sql("SET enable_progress_bar = false")
     connection.sql(f"""CREATE SECRET (TYPE s3, KEY_ID '{ACCESS_KEY}', SECRET '{SECRET_KEY}',
         ENDPOINT '{S3.removeprefix("http://")}', URL_STYLE 'path', USE_SSL false)""")
     return connection

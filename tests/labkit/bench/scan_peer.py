@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from . import readers
+from .. import readers
 
 # What decodes every column of every row and keeps nothing, and what counts the rows.
 Scan = tuple[Callable[[], object], Callable[[], int]]
