@@ -1,7 +1,9 @@
 """Keys, metadata, patterns, bounds and changelogs of the Kafka source."""
 
 import base64
+import json
 import os
+import random
 import time
 
 import pytest
@@ -16,7 +18,8 @@ def ids(rows) -> list[int]:
     return sorted(row["id"] for row in rows)
 
 
-def test_key_fields_and_metadata_columns(frazil, kafka):
+@pytest.mark.parametrize("direct", [True, False])
+def test_key_fields_and_metadata_columns(frazil, kafka, direct):
     topic = kafka.topic(partitions=2)
     headers = [("trace", b"old"), ("none", None), ("trace", b"new")]
     topic.produce([{"id": 5}], partition=1, message_key={"id": 9}, headers=headers, timestamp=1772359200123)
@@ -28,6 +31,7 @@ def test_key_fields_and_metadata_columns(frazil, kafka):
         "value.fields-include": "EXCEPT_KEY",
         "metadata_columns": parts | {"all": "headers", "list": "header-list", "epoch": "leader-epoch"},
         "kafka_headers_fields": ["trace"],
+        "direct_fetch": direct,
     }
     first, keyless = frazil.read(source)
     assert first == {
@@ -54,7 +58,65 @@ def test_every_codec_and_a_large_message(frazil, kafka):
         for text in texts:
             producer.produce(topic.name, text)
         assert producer.flush(60) == 0
-    assert [row["content"] for row in frazil.read(topic.source())] == texts * 4
+    for direct in (True, False):
+        assert [row["content"] for row in frazil.read(topic.source() | {"direct_fetch": direct})] == texts * 4
+
+
+@pytest.mark.parametrize("codec", ["snappy", "lz4", "zstd"])
+def test_javas_framing_and_the_brokers_timestamps(frazil, kafka, codec):
+    """The broker compresses these batches itself, with Java's libraries, and stamps them."""
+    topic = kafka.topic(config={"compression.type": codec, "message.timestamp.type": "LogAppendTime"})
+    topic.produce(({"id": number, "text": "x" * 99} for number in range(3000)), timestamp=1000)
+    source = topic.source({"id": "int", "text": "string", "ms": "bigint"})
+    source |= {"metadata_columns": {"ms": "timestamp", "kind": "timestamp-type"}}
+    job = frazil.run(frazil.job(source, CONSOLE))
+    assert "librdkafka fetches" not in job.stderr
+    assert [row["id"] for row in job.rows] == list(range(3000))
+    assert all(row["kind"] == "LogAppendTime" and row["ms"] > 1000 for row in job.rows)
+    assert job.rows == frazil.read(source | {"direct_fetch": False})
+
+
+@pytest.mark.parametrize("isolation", ["read_committed", "read_uncommitted"])
+def test_interleaved_transactions_read_the_same_both_ways(frazil, kafka, isolation):
+    topic, chance, sent, committed = kafka.topic(), random.Random(3), [], []
+    producers = {kafka.producer(transactional_id=f"{topic.name}-{number}"): [] for number in range(3)}
+
+    def end(producer):
+        commits = chance.random() < 0.5
+        (producer.commit_transaction if commits else producer.abort_transaction)()
+        committed.extend(producers[producer] if commits else [])
+        producers[producer].clear()
+
+    for producer in producers:
+        producer.init_transactions()
+    for number in range(60):
+        producer, pending = chance.choice(list(producers.items()))
+        if not pending:
+            producer.begin_transaction()
+        producer.produce(topic.name, json.dumps({"id": number}))
+        producer.flush()
+        pending.append(number)
+        sent.append(number)
+        if chance.random() < 0.3:
+            end(producer)
+    for producer in [producer for producer, pending in producers.items() if pending]:
+        end(producer)
+
+    expected = sorted(committed) if isolation == "read_committed" else sent
+    # With the small size, each fetch brings one batch, and most start inside a transaction.
+    for direct, size in [(True, 1), (True, 1_000_000), (False, 1_000_000)]:
+        config = {"isolation.level": isolation, "max.partition.fetch.bytes": size}
+        source = topic.source({"id": "int"}) | {"direct_fetch": direct, "kafka.config": config}
+        # The last markers are written after their transactions have ended.
+        wait_for(lambda source=source: len(frazil.read(source)) >= len(expected))
+        assert ids(frazil.read(source)) == expected
+
+
+def test_a_property_that_only_librdkafka_knows_is_left_to_it(frazil, kafka):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}])
+    job = frazil.run(frazil.job(topic.source({"id": "int"}) | {"kafka.config": {"client.rack": "west"}}, CONSOLE))
+    assert job.rows == [{"id": 1}] and "since the client property `client.rack` is set" in job.stderr
 
 
 def test_a_pattern_finds_new_topics_and_outlives_an_old_one(frazil, kafka):

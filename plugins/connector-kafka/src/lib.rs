@@ -2,10 +2,12 @@
 
 mod columns;
 mod commands;
+mod direct;
 #[allow(unsafe_code)]
 mod librdkafka;
 mod newest;
 mod properties;
+mod record;
 mod sink;
 mod source;
 mod topics;

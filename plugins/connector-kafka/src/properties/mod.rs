@@ -125,6 +125,10 @@ impl Properties {
         self.entries.get(name).map(String::as_str)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
     /// Adds settings that the user's own override.
     pub fn with_defaults(mut self, defaults: &[(&str, &str)]) -> Self {
         for (name, value) in defaults {

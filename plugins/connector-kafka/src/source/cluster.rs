@@ -6,12 +6,12 @@ use std::sync::Arc;
 use frazil_core::{Error, ErrorKind, Positions, Result, ResultExt, Start};
 
 use super::bounds::{Lookup, Offsets};
-use super::gather::Cursor;
 use super::last_rows::LastRows;
 use super::options::{Feed, Settings};
 use super::partition::{Partition, log_id, lost};
 use super::stream::Stream;
 use super::survey::{self, Survey, Topics};
+use super::tally::Cursor;
 use crate::librdkafka::{Client, Deadline, OffsetQuery, TopicPartition};
 use crate::newest::newest;
 use crate::properties::Properties;

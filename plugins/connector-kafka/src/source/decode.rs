@@ -11,16 +11,21 @@ use arrow::datatypes::{DataType, Field, Schema};
 use frazil_core::{Batch, Chunk, Error, Origin, Rejected, Result, RowKind};
 use frazil_formats::{BadMessage, Decoder, Part};
 
-use super::gather::Work;
 use super::metadata::{self, Rows};
 use super::partition::Partition;
 use super::route;
 use super::stream::Stream;
-use crate::librdkafka::Message;
+use super::work::Work;
+use crate::record::Record;
 
-/// One thread's decoders, by the id of their stream.
+const KEPT_SCRATCH_BYTES: usize = 8 << 20;
+
+/// What a thread keeps between pieces of work.
 #[derive(Default)]
-pub struct Decoders(HashMap<usize, StreamDecoder>);
+pub struct Decoders {
+    by_stream: HashMap<usize, StreamDecoder>,
+    scratch: Vec<u8>,
+}
 
 struct StreamDecoder {
     stream: Arc<Stream>,
@@ -30,7 +35,7 @@ struct StreamDecoder {
 
 /// The messages of one stream in a batch.
 pub struct Records<'a> {
-    pub messages: Vec<&'a Message>,
+    pub messages: Vec<Record<'a>>,
     partition_of_message: Vec<u32>,
     partitions: &'a [Arc<Partition>],
 }
@@ -49,26 +54,20 @@ struct Keys {
 
 impl Decoders {
     pub fn decode(&mut self, work: &Work) -> Result<Chunk> {
-        let mut by_stream = BTreeMap::new();
-        let mut start = 0;
-        for run in work.partition_of_message.chunk_by(|a, b| a == b) {
-            let stream = &work.partitions[run[0] as usize].stream;
-            let new =
-                || Records { messages: Vec::new(), partition_of_message: Vec::new(), partitions: &work.partitions };
-            let (_, records) = by_stream.entry(stream.id).or_insert_with(|| (stream, new()));
-            records.messages.extend(&work.messages[start..start + run.len()]);
-            records.partition_of_message.extend(run);
-            start += run.len();
-        }
+        let (messages, partition_of_message) = work.open(&mut self.scratch)?;
         let mut chunk = Chunk::default();
-        for (id, (stream, records)) in by_stream {
-            let decoder = match self.0.entry(id) {
+        chunk.bytes = messages.iter().map(Record::size).sum::<usize>() as u64;
+        (chunk.positions, chunk.lag) = (work.positions.clone(), Some(work.lag));
+        for records in (Records { messages, partition_of_message, partitions: &work.partitions }).by_stream() {
+            let stream = &records.partition(0).stream;
+            let decoder = match self.by_stream.entry(stream.id) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(room) => room.insert(StreamDecoder::new(stream.clone())?),
             };
             decoder.decode(&records, &mut chunk)?;
         }
-        (chunk.positions, chunk.bytes, chunk.lag) = (work.positions.clone(), work.bytes as u64, Some(work.lag));
+        self.scratch.clear();
+        self.scratch.shrink_to(KEPT_SCRATCH_BYTES);
         Ok(chunk)
     }
 }
@@ -110,7 +109,7 @@ impl StreamDecoder {
         let Some(decoder) = &mut self.value else {
             return Ok(vec![blank_part(&Schema::empty(), (0..records.messages.len() as u32).collect())?]);
         };
-        let values: Vec<_> = records.messages.iter().map(|message| message.value()).collect();
+        let values: Vec<_> = records.messages.iter().map(|message| message.value).collect();
         let decoded = decoder.decode(&values)?;
         let is_tombstone = |bad: &BadMessage| self.stream.layout.mapping.upsert && values[bad.index].is_none();
         for bad in decoded.rejected.into_iter().filter(|bad| !is_tombstone(bad)) {
@@ -121,7 +120,7 @@ impl StreamDecoder {
 
     fn decode_keys(&mut self, records: &Records<'_>, faults: &mut Faults) -> Result<Keys> {
         let (Some(decoder), layout) = (&mut self.key, &self.stream.layout) else { return Ok(Keys::default()) };
-        let decoded = decoder.decode(&records.messages.iter().map(|message| message.key()).collect::<Vec<_>>())?;
+        let decoded = decoder.decode(&records.messages.iter().map(|message| message.key).collect::<Vec<_>>())?;
         for bad in decoded.rejected {
             let field = bad.field.map(|field| format!("{}{field}", layout.mapping.key_prefix));
             faults.add(bad.index as u32, field.as_deref(), format!("in the key: {}", bad.reason));
@@ -156,7 +155,7 @@ impl StreamDecoder {
 
     /// Makes each value an update, and puts a delete with no values where each tombstone was.
     fn add_tombstones(&self, mut parts: Vec<Part>, records: &Records<'_>) -> Result<Vec<Part>> {
-        let is_tombstone = |message: &u32| records.messages[*message as usize].value().is_none();
+        let is_tombstone = |message: &u32| records.messages[*message as usize].value.is_none();
         let mut tombstones = (0..records.messages.len() as u32).filter(is_tombstone).peekable();
         if parts.is_empty() && tombstones.peek().is_some() {
             parts.push(blank_part(&self.stream.value_fields, Vec::new())?);
@@ -220,7 +219,7 @@ impl StreamDecoder {
         let splits: Vec<_> = records.partitions.iter().map(|partition| &partition.split.name).collect();
         let split_of_row = messages.iter().map(|message| records.partition_of_message[*message as usize]).collect();
         let batch = Batch::new(table, columns)?
-            .with_origins(&splits, split_of_row, rows.each().map(Message::offset).collect())?
+            .with_origins(&splits, split_of_row, rows.each().map(|message| message.offset).collect())?
             .with_metadata(Batch::EVENT_TIME, metadata::event_times(&rows))?;
         match &part.kinds {
             Some(kinds) => batch.with_kinds(kinds.iter().copied()),
@@ -246,17 +245,33 @@ fn blank_part(schema: &Schema, message_of_row: Vec<u32>) -> Result<Part> {
 }
 
 impl Records<'_> {
+    /// Leaves out streams that have no records.
+    fn by_stream(self) -> Vec<Self> {
+        let Self { partitions, .. } = self;
+        if partitions.windows(2).all(|pair| pair[0].stream.id == pair[1].stream.id) {
+            return Vec::from_iter((!self.messages.is_empty()).then_some(self));
+        }
+        let mut by_stream = BTreeMap::new();
+        for (message, slot) in self.messages.into_iter().zip(self.partition_of_message) {
+            let new = || Self { messages: Vec::new(), partition_of_message: Vec::new(), partitions };
+            let records = by_stream.entry(partitions[slot as usize].stream.id).or_insert_with(new);
+            records.messages.push(message);
+            records.partition_of_message.push(slot);
+        }
+        by_stream.into_values().collect()
+    }
+
     pub fn partition(&self, message: u32) -> &Partition {
         &self.partitions[self.partition_of_message[message as usize] as usize]
     }
 
     fn reject(&self, index: u32, field: Option<String>, reason: String) -> Rejected {
-        let (message, partition) = (self.messages[index as usize], self.partition(index));
-        let origin = Origin { split: partition.split.name.clone(), offset: message.offset() };
+        let (message, partition) = (&self.messages[index as usize], self.partition(index));
+        let origin = Origin { split: partition.split.name.clone(), offset: message.offset };
         let mut rejected = Rejected::new(Some(origin), field.as_deref(), reason);
         let original = &mut rejected.message;
         (original.topic, original.partition) = (Some(partition.topic.clone()), Some(partition.number));
-        (original.key, original.value) = (message.key().map(Vec::from), message.value().map(Vec::from));
+        (original.key, original.value) = (message.key.map(Vec::from), message.value.map(Vec::from));
         original.timestamp_ms = message.timestamp_ms();
         let headers =
             message.headers().map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), value.map(Vec::from)));

@@ -1,219 +1,210 @@
-//! Cutting the fetched messages into batches, and keeping each partition's position.
+//! Cutting what is fetched into pieces of [`Work`].
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_core::{Error, Positions, Result};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use frazil_core::{Error, Result};
 
-use super::partition::{Partition, lost};
-use crate::librdkafka::{Fault, Fetcher, Message, Messages, Notice};
+use super::partition::lost;
+use super::tally::{Cursor, Tally};
+use super::work::{Fetched, Work};
+use crate::direct::{self, Event, StoredBatch, Wanted};
+use crate::librdkafka::{self, Messages};
 use crate::properties::Properties;
 
-const MAX_MESSAGES: usize = 8192;
+const MAX_RECORDS: usize = 8192;
 const MAX_BYTES: usize = 2 << 20;
-/// How many messages are taken before their size is looked at.
+/// A guess at how much a compressed batch grows.
+const INFLATION: usize = 6;
+/// How many of librdkafka's messages are taken before their size is looked at.
 const MAX_STEP: usize = 512;
-/// How long a message waits for others to join its batch.
+/// How long a record waits for others to join it.
 const LINGER: Duration = Duration::from_millis(20);
 const WATERMARK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How far a partition has been gathered.
-pub struct Cursor {
-    pub partition: Arc<Partition>,
-    pub next: i64,
-    pub end: Option<i64>,
-    /// The end of the log, as last seen.
-    pub high: i64,
-}
-
-/// Messages to decode, and where they leave the partitions that moved.
-pub struct Work {
-    pub messages: Messages,
-    pub partitions: Vec<Arc<Partition>>,
-    /// For each message, an index into `partitions`.
-    pub partition_of_message: Vec<u32>,
-    pub positions: Positions,
-    pub bytes: usize,
-    pub lag: u64,
-}
-
 pub struct Gatherer {
-    messages: Messages,
     tally: Tally,
-    /// When the batch got its first message or position.
-    began: Option<Instant>,
-    watermarks_read: Instant,
-    fetcher: Fetcher,
+    open: Open,
+    intake: Intake,
+    /// Why librdkafka is to take over, once the open piece has been handed on.
+    handover: Option<String>,
+    properties: Properties,
 }
 
-struct Tally {
-    cursors: Vec<Cursor>,
-    /// The cursors that moved in this batch, and each cursor's index among those.
-    moved: Vec<usize>,
-    slots: Vec<Option<u32>>,
-    slot_of_message: Vec<u32>,
+/// The piece that is being gathered.
+#[derive(Default)]
+struct Open {
+    slots: Vec<u32>,
+    records: usize,
     bytes: usize,
-    unfinished: usize,
-    failure: Option<Error>,
+    /// When it got its first record or position.
+    began: Option<Instant>,
 }
 
-impl Cursor {
-    fn is_finished(&self) -> bool {
-        self.end.is_some_and(|end| self.next >= end)
+enum Intake {
+    Direct {
+        fetcher: direct::Fetcher,
+        batches: Vec<StoredBatch>,
+    },
+    Librdkafka {
+        messages: Messages,
+        fetcher: librdkafka::Fetcher,
+        /// For each of the fetcher's partitions, its cursor.
+        cursors: Vec<usize>,
+        watermarks_read: Instant,
+    },
+}
+
+impl Intake {
+    fn direct(properties: &Properties, cursors: &[Cursor]) -> Result<Self, String> {
+        let wanted = cursors.iter().enumerate().map(|(index, Cursor { partition, next, end, .. })| {
+            Wanted::new(index, &partition.topic, partition.number, *next, *end)
+        });
+        Ok(Self::Direct { fetcher: direct::Fetcher::start(properties, wanted.collect())?, batches: Vec::new() })
     }
 
-    pub fn lag(&self) -> u64 {
-        (self.end.unwrap_or(self.high) - self.next).max(0) as u64
+    fn librdkafka(properties: &Properties, all: &[Cursor], reason: &str) -> Result<Self> {
+        log::info!("librdkafka fetches the messages, which takes more CPU time, since {reason}");
+        let cursors: Vec<_> = (0..all.len()).filter(|index| !all[*index].is_finished()).collect();
+        let from: Vec<_> = cursors.iter().map(|index| (all[*index].partition.place(), all[*index].next)).collect();
+        // A fetch that waits on idle partitions holds up the busy ones, so the wait is short.
+        let wait_ms = if all.iter().all(|cursor| cursor.end.is_some()) { "10" } else { "100" };
+        let fetcher = librdkafka::Fetcher::start(&properties.for_fetching(wait_ms), &from)?;
+        Ok(Self::Librdkafka { messages: fetcher.messages(), fetcher, cursors, watermarks_read: Instant::now() })
     }
 }
 
 impl Gatherer {
-    pub fn start(properties: &Properties, mut cursors: Vec<Cursor>) -> Result<Self> {
-        cursors.retain(|cursor| !cursor.is_finished());
-        let from: Vec<_> = cursors.iter().map(|cursor| (cursor.partition.place(), cursor.next)).collect();
-        let (fetcher, count) = (Fetcher::start(properties, &from)?, cursors.len());
-        let (moved, slots, slot_of_message) = (Vec::new(), vec![None; count], Vec::new());
-        let tally = Tally { cursors, moved, slots, slot_of_message, bytes: 0, unfinished: count, failure: None };
-        Ok(Self { messages: fetcher.messages(), tally, began: None, watermarks_read: Instant::now(), fetcher })
+    pub fn start(properties: &Properties, cursors: Vec<Cursor>, fetches_directly: bool) -> Result<Self> {
+        let tally = Tally::new(cursors);
+        let direct = match fetches_directly {
+            true => Intake::direct(properties, &tally.cursors),
+            false => Err("`direct_fetch` is false".to_owned()),
+        };
+        let intake = direct.or_else(|reason| Intake::librdkafka(properties, &tally.cursors, &reason))?;
+        Ok(Self { tally, open: Open::default(), intake, handover: None, properties: properties.clone() })
     }
 
-    /// A batch that is full or has lingered enough, if there is one by `deadline`.
+    /// A piece that is full or has lingered enough, if there is one by `deadline`.
     pub fn gather(&mut self, deadline: Instant) -> Option<Work> {
         loop {
-            let (count, bytes) = (self.messages.len(), self.tally.bytes);
-            let stuck = self.tally.failure.is_some() || (self.tally.unfinished == 0 && self.began.is_some());
-            if count >= MAX_MESSAGES || bytes >= MAX_BYTES || stuck {
+            let is_last = self.tally.unfinished == 0 && self.open.began.is_some();
+            let stuck = self.tally.failure.is_some() || self.handover.is_some() || is_last;
+            if self.open.records >= MAX_RECORDS || self.open.bytes >= MAX_BYTES || stuck {
                 return self.seal();
             }
-            // The first message ends the wait, and its size says how many more will fit.
-            let fitting = 1 + bytes.checked_div(count).map_or(0, |size| (MAX_BYTES - bytes) / (1 + size));
-            let step = fitting.min(MAX_STEP).min(MAX_MESSAGES - count);
-            let due = self.began.map(|began| began + LINGER);
-            let wait = due.map_or(deadline, |due| due.min(deadline)).saturating_duration_since(Instant::now());
-            let taken =
-                self.fetcher.fetch(&mut self.messages, step, wait, |index, message| self.tally.take(index, message));
+            let due = self.open.began.map(|began| began + LINGER);
+            let may_be_more = self.take(due.map_or(deadline, |due| due.min(deadline)));
             let now = Instant::now();
             if !self.tally.moved.is_empty() {
-                self.began.get_or_insert(now);
+                self.open.began.get_or_insert(now);
             }
-            if taken < step && due.is_some_and(|due| now >= due) {
+            if !may_be_more && due.is_some_and(|due| now >= due) {
                 return self.seal();
-            } else if (taken < step || self.messages.is_empty()) && now >= deadline {
+            } else if (!may_be_more || self.open.records == 0) && now >= deadline {
                 return None;
             }
         }
     }
 
-    fn seal(&mut self) -> Option<Work> {
-        self.began.take()?;
-        let (mut partitions, mut positions) = (Vec::new(), Positions::new());
-        for index in self.tally.moved.drain(..) {
-            let cursor = &self.tally.cursors[index];
-            self.tally.slots[index] = None;
-            partitions.push(cursor.partition.clone());
-            positions.insert(cursor.partition.split.name.clone(), cursor.partition.position(cursor.next));
-            if cursor.is_finished() {
-                // A fetch that waits for more of this partition would hold up the others.
-                self.fetcher.stop(index);
+    /// Adds to the open piece. False if the wait ran out.
+    fn take(&mut self, until: Instant) -> bool {
+        let Self { tally, open, .. } = self;
+        match &mut self.intake {
+            Intake::Direct { fetcher, batches } => {
+                match fetcher.next(until) {
+                    None => return false,
+                    Some(Event::Fetched { partition, next, batch }) => {
+                        let slot = tally.advance(partition, next);
+                        if let Some(batch) = batch {
+                            open.slots.push(slot);
+                            open.records += batch.count();
+                            open.bytes += batch.stored_bytes() * if batch.is_compressed() { INFLATION } else { 1 };
+                            batches.push(batch);
+                        }
+                    }
+                    Some(Event::LogEnd { partition, offset }) => tally.cursors[partition].high = offset,
+                    Some(Event::Truncated { partition, offset }) => {
+                        let label = &tally.cursors[partition].partition.split.label;
+                        let problem = format!("{label}: the log was truncated at offset {offset}, after it was read");
+                        tally.failure = Some(lost(problem));
+                    }
+                    Some(Event::Outage(error)) => tally.failure = Some(error),
+                    Some(Event::GaveUp(reason)) => self.handover = Some(reason),
+                }
+                true
+            }
+            Intake::Librdkafka { messages, fetcher, cursors, .. } => {
+                // The first message ends the wait, and its size says how many more will fit.
+                let size = open.bytes.checked_div(open.records);
+                let fitting = 1 + size.map_or(0, |size| (MAX_BYTES - open.bytes) / (1 + size));
+                let step = fitting.min(MAX_STEP).min(MAX_RECORDS - open.records);
+                let taken =
+                    fetcher.fetch(messages, step, until.saturating_duration_since(Instant::now()), |index, message| {
+                        let Some(slot) = tally.take(index.map(|index| cursors[index]), message) else { return false };
+                        open.slots.push(slot);
+                        (open.records, open.bytes) = (open.records + 1, open.bytes + message.size());
+                        true
+                    });
+                taken == step
             }
         }
-        let room = Vec::with_capacity(self.messages.len());
-        Some(Work {
-            messages: std::mem::replace(&mut self.messages, self.fetcher.messages()),
-            partitions,
-            partition_of_message: std::mem::replace(&mut self.tally.slot_of_message, room),
-            positions,
-            bytes: std::mem::take(&mut self.tally.bytes),
-            lag: self.lag(),
-        })
+    }
+
+    fn seal(&mut self) -> Option<Work> {
+        self.open.began?;
+        let fetched = match &mut self.intake {
+            Intake::Direct { batches, .. } => Fetched::Batches(std::mem::take(batches)),
+            Intake::Librdkafka { messages, fetcher, cursors, .. } => {
+                // A fetch that waits for more of a finished partition would hold up the others.
+                let finished = self.tally.moved.iter().filter(|index| self.tally.cursors[**index].is_finished());
+                finished.filter_map(|index| cursors.binary_search(index).ok()).for_each(|own| fetcher.stop(own));
+                Fetched::Messages(std::mem::replace(messages, fetcher.messages()))
+            }
+        };
+        let (partitions, positions) = self.tally.close();
+        Some(Work { fetched, slots: std::mem::take(&mut self.open).slots, partitions, positions, lag: self.lag() })
     }
 
     pub fn lag(&mut self) -> u64 {
-        if self.watermarks_read.elapsed() >= WATERMARK_INTERVAL {
-            self.watermarks_read = Instant::now();
-            for (index, cursor) in self.tally.cursors.iter_mut().enumerate() {
-                cursor.high = self.fetcher.high_watermark(index).unwrap_or(cursor.high);
+        if let Intake::Librdkafka { fetcher, cursors, watermarks_read, .. } = &mut self.intake
+            && watermarks_read.elapsed() >= WATERMARK_INTERVAL
+        {
+            *watermarks_read = Instant::now();
+            for (own, index) in cursors.iter().enumerate() {
+                let cursor = &mut self.tally.cursors[*index];
+                cursor.high = fetcher.high_watermark(own).unwrap_or(cursor.high);
             }
         }
         self.tally.cursors.iter().map(Cursor::lag).sum()
+    }
+
+    #[cfg(test)]
+    pub fn fetches_directly(&self) -> bool {
+        matches!(self.intake, Intake::Direct { .. })
     }
 
     pub fn cursors(&self) -> &[Cursor] {
         &self.tally.cursors
     }
 
-    /// Whether every partition has reached its end, and the last batch has been taken.
+    /// Whether every partition has reached its end, and the last piece has been taken.
     pub fn is_drained(&self) -> bool {
-        self.tally.unfinished == 0 && self.began.is_none()
+        self.tally.unfinished == 0 && self.open.began.is_none()
     }
 
-    /// Fails with what stopped the gathering, once everything before it has been taken.
+    /// Deals with what stopped the gathering, once everything before it has been taken.
     pub fn check(&mut self) -> Result<()> {
-        self.fetcher.client().check_welcome()?;
-        match &self.tally.failure {
-            Some(failure) if self.began.is_none() && !failure.is_retryable() => Err(failure.clone()),
-            Some(_) if self.began.is_none() => self.tally.failure.take().map_or(Ok(()), Err),
-            _ => Ok(()),
+        if let Intake::Librdkafka { fetcher, .. } = &self.intake {
+            fetcher.client().check_welcome()?;
         }
-    }
-}
-
-impl Tally {
-    /// Notes a message, and says whether it is a record to decode.
-    #[inline]
-    fn take(&mut self, index: Option<usize>, message: &Message) -> bool {
-        if self.failure.as_ref().is_some_and(|failure| !failure.is_retryable()) {
-            return false;
+        if self.open.began.is_some() {
+            return Ok(());
         }
-        let (index, offset, is_record) = match (index, message.notice()) {
-            (Some(index), _) if self.cursors[index].is_finished() => return false,
-            (Some(index), None) => (index, message.offset(), true),
-            (Some(index), Some(Notice::End(offset))) => (index, offset, false),
-            (_, Some(Notice::Failed(fault))) => return self.fail(index, fault),
-            (None, _) => return false,
-        };
-        let cursor = &mut self.cursors[index];
-        if offset < cursor.next {
-            let (label, next) = (&cursor.partition.split.label, cursor.next);
-            self.failure =
-                Some(lost(format!("{label}: offset {offset} came after {next}; the log was truncated or recreated")));
-            return false;
+        if let Some(reason) = &self.handover {
+            self.intake = Intake::librdkafka(&self.properties, &self.tally.cursors, reason)?;
+            self.handover = None;
         }
-        let end = cursor.end.unwrap_or(i64::MAX);
-        let (wanted, next) = (is_record && offset < end, end.min(offset + i64::from(is_record)));
-        if next == cursor.next {
-            return false;
-        }
-        cursor.next = next;
-        self.unfinished -= usize::from(next == end);
-        let slot = *self.slots[index].get_or_insert_with(|| {
-            self.moved.push(index);
-            self.moved.len() as u32 - 1
-        });
-        if wanted {
-            self.slot_of_message.push(slot);
-            self.bytes += message.size();
-        }
-        wanted
-    }
-
-    #[cold]
-    fn fail(&mut self, index: Option<usize>, fault: Fault) -> bool {
-        let error = match fault.code {
-            // The watcher finds out whether the topic is gone.
-            Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition => return false,
-            Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => lost(fault.text),
-            // librdkafka goes on after a batch that it cannot read, which would lose its records.
-            Code::BadMessage
-            | Code::BadCompression
-            | Code::NotImplemented
-            | Code::InvalidMessage
-            | Code::CriticalSystemResource => Error::data(format!("a batch of records cannot be read: {}", fault.text)),
-            _ => fault.into(),
-        };
-        let labels = index.iter().map(|index| &self.cursors[*index].partition.split.label);
-        self.failure = Some(labels.fold(error, Error::context));
-        false
+        let passing = self.tally.failure.take_if(|failure| Error::is_retryable(failure));
+        passing.or_else(|| self.tally.failure.clone()).map_or(Ok(()), Err)
     }
 }

@@ -13,7 +13,7 @@ use frazil_core::{Error, Result};
 
 use super::decode::{Faults, Records};
 use crate::columns::Metadata;
-use crate::librdkafka::Message;
+use crate::record::Record;
 
 /// The messages of some rows.
 pub struct Rows<'a> {
@@ -23,8 +23,8 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn each(&self) -> impl Iterator<Item = &'a Message> {
-        self.messages.iter().map(|message| self.records.messages[*message as usize])
+    pub fn each(&self) -> impl Iterator<Item = &'a Record<'a>> {
+        self.messages.iter().map(|message| &self.records.messages[*message as usize])
     }
 
     fn event_times_ms(&self) -> impl Iterator<Item = Option<i64>> {
@@ -62,8 +62,15 @@ pub fn check_type(column: &Column, part: &Metadata) -> Result<()> {
 
 /// A time too far off for microseconds is null here; a column that asks for it rejects the record.
 pub fn event_times(rows: &Rows<'_>) -> ArrayRef {
-    let micros = rows.event_times_ms().map(|millis| millis?.checked_mul(1000));
-    Arc::new(micros.collect::<TimestampMicrosecondArray>().with_timezone(UTC))
+    let micros = || rows.event_times_ms().map(|millis| millis?.checked_mul(1000));
+    // Nearly always every row has one, and plain values are much quicker to collect.
+    let mut is_complete = true;
+    let values = micros().map(|time| {
+        is_complete &= time.is_some();
+        time.unwrap_or_default()
+    });
+    let values = TimestampMicrosecondArray::from(values.collect::<Vec<_>>());
+    Arc::new(if is_complete { values } else { micros().collect() }.with_timezone(UTC))
 }
 
 pub fn column(column: &Column, part: &Metadata, rows: &Rows<'_>, faults: &mut Faults) -> Result<ArrayRef> {
@@ -78,14 +85,14 @@ pub fn column(column: &Column, part: &Metadata, rows: &Rows<'_>, faults: &mut Fa
             Ok(Arc::new(rows.each().map(|message| Some(message.timestamp_type())).collect::<StringArray>()))
         }
         Metadata::Partition => integers(partitions.map(|partition| i64::from(partition.number)).collect()),
-        Metadata::Offset => integers(rows.each().map(Message::offset).collect()),
+        Metadata::Offset => integers(rows.each().map(|message| message.offset).collect()),
         Metadata::LeaderEpoch => integers(rows.each().map(|message| message.leader_epoch().map(i64::from)).collect()),
         Metadata::Timestamp => out.times(&kind, numbered.map(|(index, message)| (index, message.timestamp_ms()))),
         Metadata::EventTime => out.times(&kind, rows.messages.iter().copied().zip(rows.event_times_ms())),
-        Metadata::Key => Ok(out.bytes(&kind, numbered.map(|(index, message)| (index, message.key())))),
-        Metadata::Value => Ok(out.bytes(&kind, numbered.map(|(index, message)| (index, message.value())))),
+        Metadata::Key => Ok(out.bytes(&kind, numbered.map(|(index, message)| (index, message.key)))),
+        Metadata::Value => Ok(out.bytes(&kind, numbered.map(|(index, message)| (index, message.value)))),
         Metadata::Header(wanted) => {
-            let last = |message| Message::headers(message).filter(|(name, _)| *name == wanted.as_bytes()).last()?.1;
+            let last = |message| Record::headers(message).filter(|(name, _)| *name == wanted.as_bytes()).last()?.1;
             Ok(out.bytes(&kind, numbered.map(|(index, message)| (index, last(message)))))
         }
         Metadata::Headers | Metadata::HeaderList => out.headers(&kind, numbered),
@@ -127,7 +134,11 @@ impl Output<'_> {
     }
 
     /// A list keeps every header. In a map, the last of a name wins.
-    fn headers<'m>(&mut self, kind: &DataType, messages: impl Iterator<Item = (u32, &'m Message)>) -> Result<ArrayRef> {
+    fn headers<'m>(
+        &mut self,
+        kind: &DataType,
+        messages: impl Iterator<Item = (u32, &'m Record<'m>)>,
+    ) -> Result<ArrayRef> {
         let unfit = || Error::other(format!("headers cannot be read as {kind}"));
         let (DataType::Map(entry, _) | DataType::List(entry)) = kind else { return Err(unfit()) };
         let DataType::Struct(pair) = entry.data_type() else { return Err(unfit()) };

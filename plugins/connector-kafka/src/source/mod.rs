@@ -1,7 +1,7 @@
 //! The Kafka source.
 //!
-//! librdkafka's threads fetch into one queue. The polling thread [`gather`]s batches from it, a [`pool`] of threads
-//! [`decode`]s them, and `poll` returns them in order.
+//! A thread for each broker fetches. The polling thread [`gather`]s pieces of [`work`] from them, a [`pool`] of threads
+//! [`decode`]s those, and `poll` returns them in order.
 
 mod bounds;
 mod cluster;
@@ -17,8 +17,10 @@ mod route;
 mod share;
 mod stream;
 mod survey;
+mod tally;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -28,13 +30,14 @@ use cluster::Cluster;
 use frazil_core::{
     Cancel, Chunk, Context, Error, ErrorKind, Flow, Options, Positions, Result, Source, SourceInfo, Start,
 };
-use gather::{Cursor, Gatherer};
+use gather::Gatherer;
 use last_rows::LastRows;
 use options::Settings;
 pub use options::spec;
 use pool::Pool;
 use share::Share;
 use survey::Watcher;
+use tally::Cursor;
 
 use crate::librdkafka::Deadline;
 
@@ -135,10 +138,8 @@ impl Source for KafkaSource {
         let cluster = self.cluster.as_mut().ok_or_else(not_started)?;
         let (mut cursors, last_rows) = cluster.cursors(positions, &deadline)?;
         self.share.iter_mut().try_for_each(|share| share.keep_ours(&mut cursors))?;
-        // A fetch that waits on idle partitions holds up the busy ones, so the wait is short.
-        let wait_ms = if cursors.iter().all(|cursor| cursor.end.is_some()) { "10" } else { "100" };
         let polled = cursors.iter().map(|cursor| (cursor.partition.split.name.clone(), cursor.next)).collect();
-        let gatherer = Gatherer::start(&cluster.properties.for_fetching(wait_ms), cursors)?;
+        let gatherer = Gatherer::start(&cluster.properties, cursors, self.settings.fetches_directly)?;
         let known = cluster.partitions().map(|partition| partition.topic.clone()).collect();
         let watcher = Watcher::start(&cluster.client, self.settings.clone(), known)?;
         self.reading =
@@ -158,7 +159,7 @@ impl Source for KafkaSource {
             Ok(Some(decoded)) => chunk = decoded,
             Ok(None) => chunk.lag = Some(reading.gatherer.lag()),
             Err(error) if error.kind() == ErrorKind::Lost => {
-                // The cluster can say better than librdkafka what was lost.
+                // The cluster can say better than a fetch what was lost.
                 let cause =
                     cluster.check_cursors(reading.gatherer.cursors(), &Deadline::after(VERIFY_LIMIT, &self.job.cancel));
                 return Err(cause.err().filter(|cause| cause.kind() == ErrorKind::Lost).unwrap_or(error));

@@ -25,6 +25,7 @@ pub struct Settings {
     /// How often to look for new topics and partitions.
     pub discovery: Option<Duration>,
     pub skips_leaderless: bool,
+    pub fetches_directly: bool,
     pub feeds: Vec<Feed>,
 }
 
@@ -69,6 +70,11 @@ pub fn spec() -> ConnectorSpec {
                 "ignore_no_leader_partition",
                 false,
                 "Start without partitions that have no leader, and add them when they do.",
+            ),
+            OptionSpec::boolean(
+                "direct_fetch",
+                true,
+                "Fetch whole batches where the brokers and client properties allow it. If false, librdkafka fetches.",
             ),
             OptionSpec::jvm_only("poll.timeout"),
             OptionSpec::jvm_only("reader_cache_queue_size"),
@@ -138,6 +144,7 @@ impl Settings {
             commits_offsets: options.get("commit_on_checkpoint")?,
             discovery,
             skips_leaderless,
+            fetches_directly: options.get("direct_fetch")?,
             feeds,
         })
     }

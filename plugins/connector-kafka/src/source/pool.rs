@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use frazil_core::{Chunk, Error, ErrorKind, Result};
 
 use super::decode::Decoders;
-use super::gather::Work;
+use super::work::Work;
 
 /// A failure hands the work back, for another try.
 type Outcome = Result<Chunk, (Error, Box<Work>)>;
@@ -28,7 +28,6 @@ impl Pool {
             let queue = queue.clone();
             let serve = move || {
                 let mut decoders = Decoders::default();
-                // The messages are destroyed here too, which is a good part of their cost.
                 for (work, reply) in queue {
                     let _ = reply.send(decoders.decode(&work).map_err(|error| (error, Box::new(work))));
                 }

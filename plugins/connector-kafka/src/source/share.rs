@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use frazil_core::Result;
 
 use super::cluster::Cluster;
-use super::gather::Cursor;
+use super::tally::Cursor;
 use crate::librdkafka::Member;
 
 pub struct Share {

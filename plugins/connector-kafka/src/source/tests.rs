@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use arrow::util::display::array_value_to_string;
 use frazil_core::{Chunk, Context, ErrorKind, Flow, Mode, Options, Position, Positions, Result, Source};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use serde_json::{Value, json};
 
 use super::{KafkaSource, spec};
@@ -69,11 +72,61 @@ fn at(offset: i64) -> Positions {
 
 #[test]
 fn one_partition_keeps_its_order_across_threads() {
-    let chunk = read(&broker(1, numbered(40_000)), json!({}));
-    assert_eq!(lines(&chunk), (0..40_000).map(|id| format!("+I {id}")).collect::<Vec<_>>());
-    let offsets = chunk.batches.iter().flat_map(|batch| batch.origins().unwrap().offsets.to_vec());
-    assert!(offsets.eq(0..40_000));
-    assert_eq!(chunk.positions["orders-0"].offset, 40_000);
+    let broker = broker(1, numbered(40_000));
+    for direct in [true, false] {
+        let chunk = read(&broker, json!({"direct_fetch": direct}));
+        assert_eq!(lines(&chunk), (0..40_000).map(|id| format!("+I {id}")).collect::<Vec<_>>());
+        let offsets = chunk.batches.iter().flat_map(|batch| batch.origins().unwrap().offsets.to_vec());
+        assert!(offsets.eq(0..40_000));
+        assert_eq!(chunk.positions["orders-0"].offset, 40_000);
+    }
+}
+
+#[test]
+fn a_moved_leader_a_lost_broker_and_a_handover_to_librdkafka_lose_nothing() {
+    let cluster = MockCluster::new(3).unwrap();
+    cluster.create_topic("orders", 2, 3).unwrap();
+    (0..2).for_each(|partition| cluster.partition_leader("orders", partition, Some(1)).unwrap());
+    let servers = cluster.bootstrap_servers();
+    let mut settings = rdkafka::ClientConfig::new();
+    let producer: BaseProducer = settings.set("bootstrap.servers", &servers).set("linger.ms", "0").create().unwrap();
+
+    let written = json!({"bootstrap.servers": servers, "topic": "orders", "start_mode": "earliest", "schema": schema(&[("id", "int")])});
+    let mut job = Context::default();
+    job.mode = Mode::Streaming;
+    let mut source =
+        KafkaSource::new(&Options::resolve(&spec().options, written.as_object().unwrap()).unwrap(), &job).unwrap();
+    source.connect().unwrap();
+    let start = source.initial_positions().unwrap();
+    source.start(&start.positions).unwrap();
+
+    let troubles: [&dyn Fn(); 4] = [
+        &|| (),
+        &|| cluster.partition_leader("orders", 0, Some(2)).unwrap(),
+        &|| cluster.partition_leader("orders", 1, Some(3)).and(cluster.broker_down(1)).unwrap(),
+        &|| cluster.request_errors(RDKafkaApiKey::Fetch, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_MSG_SIZE]),
+    ];
+    for (round, trouble) in troubles.iter().enumerate() {
+        trouble();
+        // The second pair is fetched after the trouble for certain.
+        for pair in [4 * round, 4 * round + 2] {
+            for partition in 0..2 {
+                let value = format!(r#"{{"id":{}}}"#, pair + partition);
+                producer.send(BaseRecord::<(), _>::to("orders").partition(partition as i32).payload(&value)).unwrap();
+            }
+            producer.flush(Duration::from_secs(60)).unwrap();
+            let mut rows = Vec::new();
+            while rows.len() < 2 {
+                match source.poll(Duration::from_millis(100)) {
+                    Ok(chunk) => rows.extend(lines(&chunk)),
+                    Err(error) => assert!(error.is_retryable(), "{error}"),
+                }
+            }
+            rows.sort();
+            assert_eq!(rows, [format!("+I {pair}"), format!("+I {}", pair + 1)]);
+        }
+        assert_eq!(source.reading.as_ref().unwrap().gatherer.fetches_directly(), round < 3);
+    }
 }
 
 #[test]

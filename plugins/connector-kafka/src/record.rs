@@ -1,0 +1,62 @@
+//! A Kafka record, whichever way it was fetched.
+
+use crate::direct::stored_headers;
+use crate::librdkafka::Message;
+
+pub struct Record<'a> {
+    pub offset: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// -1 if there is none.
+    pub timestamp: i64,
+    pub rest: Rest<'a>,
+}
+
+/// What few jobs read, and so is left unparsed.
+pub enum Rest<'a> {
+    Stored { headers: &'a [u8], leader_epoch: i32, stamped_by_broker: bool },
+    Librdkafka(&'a Message),
+}
+
+impl<'a> From<&'a Message> for Record<'a> {
+    fn from(message: &'a Message) -> Self {
+        let (timestamp, rest) = (message.timestamp_ms().unwrap_or(-1), Rest::Librdkafka(message));
+        Self { offset: message.offset(), key: message.key(), value: message.value(), timestamp, rest }
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The length of the key and the value.
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
+    }
+
+    pub fn timestamp_ms(&self) -> Option<i64> {
+        (self.timestamp != -1).then_some(self.timestamp)
+    }
+
+    /// Who set the timestamp, as Java spells it.
+    pub fn timestamp_type(&self) -> &'static str {
+        match self.rest {
+            Rest::Stored { stamped_by_broker: true, .. } => "LogAppendTime",
+            Rest::Stored { .. } => "CreateTime",
+            Rest::Librdkafka(message) => message.timestamp_type(),
+        }
+    }
+
+    pub fn leader_epoch(&self) -> Option<i32> {
+        match self.rest {
+            Rest::Stored { leader_epoch, .. } => (leader_epoch >= 0).then_some(leader_epoch),
+            Rest::Librdkafka(message) => message.leader_epoch(),
+        }
+    }
+
+    /// Each header's name and value, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let (stored, fetched) = match self.rest {
+            Rest::Stored { headers, .. } => (Some(stored_headers(headers)), None),
+            Rest::Librdkafka(message) => (None, Some(message.headers())),
+        };
+        stored.into_iter().flatten().chain(fetched.into_iter().flatten())
+    }
+}

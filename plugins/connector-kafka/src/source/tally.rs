@@ -1,0 +1,116 @@
+//! Each partition's position, and what the batch that is being gathered has moved.
+
+use std::sync::Arc;
+
+use frazil_core::{Error, Positions};
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::partition::{Partition, lost};
+use crate::librdkafka::{Fault, Message, Notice};
+
+/// How far a partition has been gathered.
+pub struct Cursor {
+    pub partition: Arc<Partition>,
+    pub next: i64,
+    pub end: Option<i64>,
+    /// The end of the log, as last seen.
+    pub high: i64,
+}
+
+pub struct Tally {
+    pub cursors: Vec<Cursor>,
+    /// The cursors that moved in this batch, and each cursor's index among those.
+    pub moved: Vec<usize>,
+    slots: Vec<Option<u32>>,
+    pub unfinished: usize,
+    pub failure: Option<Error>,
+}
+
+impl Cursor {
+    pub fn is_finished(&self) -> bool {
+        self.end.is_some_and(|end| self.next >= end)
+    }
+
+    pub fn lag(&self) -> u64 {
+        (self.end.unwrap_or(self.high) - self.next).max(0) as u64
+    }
+}
+
+impl Tally {
+    pub fn new(mut cursors: Vec<Cursor>) -> Self {
+        cursors.retain(|cursor| !cursor.is_finished());
+        let count = cursors.len();
+        Self { cursors, moved: Vec::new(), slots: vec![None; count], unfinished: count, failure: None }
+    }
+
+    pub fn has_failed_for_good(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| !failure.is_retryable())
+    }
+
+    /// Moves a cursor forward, and returns its index among those that moved.
+    #[inline]
+    pub fn advance(&mut self, index: usize, next: i64) -> u32 {
+        self.cursors[index].next = next;
+        self.unfinished -= usize::from(self.cursors[index].is_finished());
+        *self.slots[index].get_or_insert_with(|| {
+            self.moved.push(index);
+            self.moved.len() as u32 - 1
+        })
+    }
+
+    /// Ends the batch, and returns the partitions that moved, and where to.
+    pub fn close(&mut self) -> (Vec<Arc<Partition>>, Positions) {
+        let (mut partitions, mut positions) = (Vec::new(), Positions::new());
+        for index in self.moved.drain(..) {
+            let cursor = &self.cursors[index];
+            self.slots[index] = None;
+            partitions.push(cursor.partition.clone());
+            positions.insert(cursor.partition.split.name.clone(), cursor.partition.position(cursor.next));
+        }
+        (partitions, positions)
+    }
+
+    /// Notes one of librdkafka's messages. For a record to decode, returns what [`Self::advance`] does.
+    #[inline]
+    pub fn take(&mut self, index: Option<usize>, message: &Message) -> Option<u32> {
+        if self.has_failed_for_good() || index.is_some_and(|index| self.cursors[index].is_finished()) {
+            return None;
+        }
+        let (offset, is_record) = match message.notice() {
+            None => (message.offset(), true),
+            Some(Notice::End(offset)) => (offset, false),
+            Some(Notice::Failed(fault)) => {
+                self.fail(index, fault);
+                return None;
+            }
+        };
+        let (index, cursor) = (index?, &self.cursors[index?]);
+        if offset < cursor.next {
+            let (label, next) = (&cursor.partition.split.label, cursor.next);
+            self.failure =
+                Some(lost(format!("{label}: offset {offset} came after {next}; the log was truncated or recreated")));
+            return None;
+        }
+        let end = cursor.end.unwrap_or(i64::MAX);
+        let next = end.min(offset + i64::from(is_record));
+        (next > cursor.next).then(|| self.advance(index, next)).filter(|_| is_record && offset < end)
+    }
+
+    #[cold]
+    fn fail(&mut self, index: Option<usize>, fault: Fault) {
+        let error = match fault.code {
+            // The watcher finds out whether the topic is gone.
+            Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition => return,
+            Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => lost(fault.text),
+            // librdkafka goes on after a batch that it cannot read, which would lose its records.
+            Code::BadMessage
+            | Code::BadCompression
+            | Code::NotImplemented
+            | Code::InvalidMessage
+            | Code::CriticalSystemResource => Error::data(format!("a batch of records cannot be read: {}", fault.text)),
+            _ => fault.into(),
+        };
+        let labels = index.iter().map(|index| &self.cursors[*index].partition.split.label);
+        self.failure = Some(labels.fold(error, Error::context));
+    }
+}
