@@ -39,3 +39,10 @@ impl Properties {
         }
     }
 }
+
+#[cfg(test)]
+impl From<BTreeMap<String, String>> for Properties {
+    fn from(entries: BTreeMap<String, String>) -> Self {
+        Self(entries)
+    }
+}

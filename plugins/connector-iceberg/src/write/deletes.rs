@@ -87,9 +87,7 @@ fn position_file(table: &Table, layout: &Arc<Layout>, deletions: &[&Deletion<'_>
         let columns: [ArrayRef; 2] = [Arc::new(paths.slice(0, rows.len())), Arc::new(Int64Array::from(rows))];
         RecordBatch::try_new(layout.arrow.clone(), columns.to_vec())
     };
-    // A path that repeats and positions that do not: the encodings that every such file needs.
-    let sample = batch(&StringArray::new_repeated("", 2), vec![0, 1])?;
-    let mut file = layout.start(&partition::folder(spec, schema, data.file.partition())?, "-deletes", &sample)?;
+    let mut file = layout.start(&partition::folder(spec, schema, data.file.partition())?, "-deletes")?;
     for deletion in deletions {
         let paths = StringArray::new_repeated(deletion.file.path(), BATCH_ROWS.min(deletion.rows.len() as usize));
         let mut rows = deletion.rows.iter().map(|row| row as i64).peekable();

@@ -15,17 +15,19 @@ use super::{Layout, OpenFile};
 use crate::table::manifests::Entry;
 use crate::workers;
 
-/// A partition's rows wait as Arrow until there are this many bytes: an encoder costs more memory than that, and
-/// chooses its encodings from its first rows.
+/// A partition's rows wait as Arrow until there are this many bytes: an encoder costs more memory than that.
 const FIRST_ENCODE_BYTES: usize = 1 << 20;
 const ENCODE_BYTES: usize = 128 << 10;
 /// Tiny batches are mostly overhead, so they are joined.
 const MOST_WAITING_BATCHES: usize = 16;
-/// Each costs a descriptor or an upload's buffer, and for each column a compressor and a page.
+/// Each costs a descriptor or an upload's buffer, and for each column a page and a dictionary.
 const MOST_OPEN_FILES: usize = 64;
-const OPEN_COLUMN_BYTES: usize = 512 << 10;
+const OPEN_COLUMN_BYTES: usize = 256 << 10;
 /// When no more files can be opened, one that has had no rows for this many batches is ended.
 const IDLE_WRITES: u64 = 256;
+/// A large row group is ended once it has had no rows for this many batches: a backfill has moved on from its partition.
+const QUIET_WRITES: u64 = 32;
+const LARGE_GROUP_BYTES: usize = 2 << 20;
 /// About how much smaller rows are in a file than in Arrow.
 const COMPRESSION: u64 = 4;
 const MOST_ROWS_PER_FILE: u32 = 1 << 31;
@@ -176,14 +178,20 @@ impl Fanout {
 
     /// Ends the largest row groups and parks the most rows. Neither ends a file, so memory pressure makes no more.
     fn keep_under(&mut self, memory_bytes: usize) -> Result<()> {
+        let is_left_behind = |slot: &Slot| {
+            self.writes - slot.last_write > QUIET_WRITES
+                && slot.file.is_some()
+                && slot.memory_bytes() > LARGE_GROUP_BYTES
+        };
         let mut held: usize = self.slots.values().map(Slot::memory_bytes).sum();
-        if held <= memory_bytes {
+        let goal = if held > memory_bytes { memory_bytes / 4 * 3 } else { memory_bytes };
+        if held <= goal && !self.slots.values().any(is_left_behind) {
             return Ok(());
         }
         let mut slots: Vec<_> = self.slots.values_mut().collect();
-        slots.sort_by_cached_key(|slot| std::cmp::Reverse(slot.memory_bytes()));
+        slots.sort_by_cached_key(|slot| std::cmp::Reverse((is_left_behind(slot), slot.memory_bytes())));
         let largest = slots.into_iter().take_while(|slot| {
-            let over = held > memory_bytes / 4 * 3;
+            let over = held > goal || is_left_behind(slot);
             held -= slot.memory_bytes();
             over
         });
@@ -248,7 +256,7 @@ impl Slot {
 
     fn encode_waiting(&mut self, layout: &Arc<Layout>) -> Result<&mut OpenFile> {
         let rows = self.take_waiting(layout)?;
-        let file = self.file.take().map_or_else(|| layout.start(&self.folder, "", &rows), Ok)?;
+        let file = self.file.take().map_or_else(|| layout.start(&self.folder, ""), Ok)?;
         let file = self.file.insert(file);
         if rows.num_rows() > 0 {
             file.encoder.write(&rows)?;

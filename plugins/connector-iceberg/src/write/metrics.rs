@@ -95,7 +95,7 @@ fn range(statistics: &Statistics, kind: &PrimitiveType) -> Option<(Datum, Datum)
     datum(statistics.min_bytes_opt()).zip(datum(statistics.max_bytes_opt()))
 }
 
-fn shorten_down(bound: Datum, length: usize) -> Datum {
+pub fn shorten_down(bound: Datum, length: usize) -> Datum {
     match (bound.data_type(), bound.literal()) {
         (_, PrimitiveLiteral::String(text)) => Datum::string(text.chars().take(length).collect::<String>()),
         (PrimitiveType::Binary, PrimitiveLiteral::Binary(bytes)) => Datum::binary(bytes.iter().copied().take(length)),
@@ -104,7 +104,7 @@ fn shorten_down(bound: Datum, length: usize) -> Datum {
 }
 
 /// A short value that is not below `bound`, if there is one.
-fn shorten_up(bound: Datum, length: usize) -> Option<Datum> {
+pub fn shorten_up(bound: Datum, length: usize) -> Option<Datum> {
     fn raise<T>(mut kept: Vec<T>, next: impl Fn(T) -> Option<T>) -> Option<Vec<T>> {
         let raised = std::iter::from_fn(|| kept.pop()).find_map(next)?;
         kept.push(raised);

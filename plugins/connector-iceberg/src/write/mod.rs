@@ -3,7 +3,6 @@
 mod avro;
 pub mod deletes;
 mod fanout;
-mod leaves;
 mod metrics;
 mod parking;
 mod parquet;
@@ -88,13 +87,12 @@ impl Layout {
         format!("{}/{partition_folder}{}{}{ending}", self.folder, self.name_mark, uuid::Uuid::new_v4())
     }
 
-    /// `sample` is the file's first rows, from which encodings are chosen.
-    fn start(self: &Arc<Self>, partition_folder: &str, suffix: &str, sample: &RecordBatch) -> Result<OpenFile> {
+    fn start(self: &Arc<Self>, partition_folder: &str, suffix: &str) -> Result<OpenFile> {
         let extension = if matches!(self.format, Format::Avro(_)) { "avro" } else { "parquet" };
         let path = self.new_path(partition_folder, &format!("{suffix}.{extension}"));
         let upload = self.storage.at(&path)?.upload(&path)?;
         let encoder: Box<dyn Encoder> = match &self.format {
-            Format::Parquet(settings) => Box::new(parquet::Encoder::new(upload, settings, sample)?),
+            Format::Parquet(settings) => Box::new(parquet::Encoder::new(upload, settings, &self.arrow)?),
             Format::Avro(settings) => Box::new(avro::Encoder::new(upload, settings, &self.columns)?),
         };
         Ok(OpenFile { layout: self.clone(), path, encoder })

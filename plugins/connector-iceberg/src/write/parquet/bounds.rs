@@ -1,0 +1,116 @@
+//! A column chunk's least and greatest value.
+
+use iceberg::spec::Datum;
+use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::data_type::{ByteArray, FixedLenByteArray};
+use parquet::file::statistics::{Statistics, ValueStatistics};
+use parquet::schema::types::ColumnDescriptor;
+
+use crate::write::metrics::{shorten_down, shorten_up};
+
+/// A column uses the one that fits its type.
+#[derive(Default)]
+pub struct Bounds {
+    /// Also of booleans and decimals.
+    integers: Option<(i128, i128)>,
+    floats: Option<(f64, f64)>,
+    bytes: Option<(Vec<u8>, Vec<u8>)>,
+    pub nans: u64,
+}
+
+impl Bounds {
+    pub fn add_integers<T: Copy + Ord + Into<i128>>(&mut self, values: &[T]) {
+        let Some(first) = values.first() else { return };
+        let (low, high) =
+            values.iter().fold((*first, *first), |(low, high), value| (low.min(*value), high.max(*value)));
+        let known = self.integers.unwrap_or((i128::MAX, i128::MIN));
+        self.integers = Some((known.0.min(low.into()), known.1.max(high.into())));
+    }
+
+    pub fn add_floats<T: Copy + Into<f64>>(&mut self, values: &[T]) {
+        let (mut low, mut high) = self.floats.unwrap_or((f64::INFINITY, f64::NEG_INFINITY));
+        let mut nans = 0;
+        for value in values.iter().map(|value| (*value).into()) {
+            (low, high) = (if value < low { value } else { low }, if value > high { value } else { high });
+            nans += u64::from(value.is_nan());
+        }
+        (self.floats, self.nans) = ((low <= high).then_some((low, high)), self.nans + nans);
+    }
+
+    pub fn add_bytes<'a>(&mut self, mut values: impl Iterator<Item = &'a [u8]>) {
+        // The first eight bytes decide nearly every comparison, with no call.
+        let keyed = |value: &'a [u8]| {
+            let padded = || std::array::from_fn(|index| value.get(index).copied().unwrap_or(0));
+            (u64::from_be_bytes(value.first_chunk().copied().unwrap_or_else(padded)), value)
+        };
+        let Some(first) = values.next().map(keyed) else { return };
+        let (mut low, mut high) = (first, first);
+        for value in values.map(keyed) {
+            if value > high {
+                high = value;
+            } else if value < low {
+                low = value;
+            }
+        }
+        let (lowest, highest) = self.bytes.get_or_insert_with(|| (low.1.to_vec(), high.1.to_vec()));
+        if low.1 < lowest.as_slice() {
+            low.1.clone_into(lowest);
+        }
+        if high.1 > highest.as_slice() {
+            high.1.clone_into(highest);
+        }
+    }
+
+    /// Bounds of text and bytes are shortened to `length`.
+    pub fn into_statistics(self, column: &ColumnDescriptor, nulls: u64, length: usize) -> Statistics {
+        fn of<T>(bounds: Option<(T, T)>, column: &ColumnDescriptor, nulls: u64) -> ValueStatistics<T> {
+            let (low, high) = bounds.unzip();
+            ValueStatistics::new(low, high, None, Some(nulls), false)
+                .with_backwards_compatible_min_max(column.sort_order().is_signed())
+        }
+        fn both<T, U>(bounds: Option<(T, T)>, convert: impl Fn(T) -> U) -> Option<(U, U)> {
+            bounds.map(|(low, high)| (convert(low), convert(high)))
+        }
+        // Arrow's readers take bounds to mean that there is no NaN. The two zeros compare equal, so both are let in.
+        let floats = (self.floats.filter(|_| self.nans == 0))
+            .map(|(low, high)| (if low == 0.0 { -0.0 } else { low }, if high == 0.0 { 0.0 } else { high }));
+        match column.physical_type() {
+            Physical::BOOLEAN => Statistics::Boolean(of(both(self.integers, |bit| bit == 1), column, nulls)),
+            Physical::INT32 => Statistics::Int32(of(both(self.integers, |value| value as i32), column, nulls)),
+            Physical::INT64 | Physical::INT96 => {
+                Statistics::Int64(of(both(self.integers, |value| value as i64), column, nulls))
+            }
+            Physical::FLOAT => Statistics::Float(of(both(floats, |value| value as f32), column, nulls)),
+            Physical::DOUBLE => Statistics::Double(of(floats, column, nulls)),
+            Physical::FIXED_LEN_BYTE_ARRAY => {
+                let decimals = both(self.integers, |value| decimal_bytes(&value.to_be_bytes(), column).to_vec());
+                Statistics::FixedLenByteArray(of(both(self.bytes.or(decimals), FixedLenByteArray::from), column, nulls))
+            }
+            Physical::BYTE_ARRAY => {
+                let is_text = column.converted_type() == ConvertedType::UTF8;
+                let short = self.bytes.as_ref().map(|(low, high)| {
+                    let shortened = |whole: &Vec<u8>, shorten: &dyn Fn(Datum) -> Option<Datum>| {
+                        let text = str::from_utf8(whole).ok().filter(|_| is_text);
+                        let datum = text.map_or_else(|| Datum::binary(whole.iter().copied()), Datum::string);
+                        shorten(datum)
+                            .and_then(|short| short.to_bytes().ok())
+                            .map_or_else(|| whole.clone(), |short| short.into_vec())
+                    };
+                    (
+                        shortened(low, &|low| Some(shorten_down(low, length))),
+                        shortened(high, &|high| shorten_up(high, length)),
+                    )
+                });
+                let pair = short.as_ref().zip(self.bytes.as_ref());
+                let exact = pair.map_or((false, false), |(short, whole)| (short.0 == whole.0, short.1 == whole.1));
+                let statistics = of(both(short, ByteArray::from), column, nulls);
+                Statistics::ByteArray(statistics.with_min_is_exact(exact.0).with_max_is_exact(exact.1))
+            }
+        }
+    }
+}
+
+/// The end of a big-endian decimal, as long as the column's values.
+pub fn decimal_bytes<'a>(whole: &'a [u8; 16], column: &ColumnDescriptor) -> &'a [u8] {
+    &whole[whole.len().saturating_sub(column.type_length() as usize)..]
+}
