@@ -26,6 +26,7 @@ from harness.catalogs import CatalogTable
 from harness.checkout import Checkout
 from harness.gateway import Gateway, make_certificate
 from harness.kafka import Kafka
+from harness.manual import Reader
 from harness.server import Server
 from harness.tables import Table
 from labkit import services
@@ -59,9 +60,9 @@ def frazil(home: Path, tmp_path: Path) -> Iterator[runner.Frazil]:
 
 @pytest.fixture
 def kafka(service: Callable[[str], str]) -> Iterator[Kafka]:
-    broker = Kafka(service("kafka"))
-    yield broker
-    broker.clean_up()
+    with closing(Kafka(service("kafka"))) as broker:
+        yield broker
+        broker.clean_up()
 
 
 @pytest.fixture
@@ -75,6 +76,13 @@ def checkout(frazil: runner.Frazil) -> Iterator[Checkout]:
     copy = Checkout(frazil)
     yield copy
     shutil.rmtree(copy.plugins, ignore_errors=True)  # too large to keep after a failure
+
+
+@pytest.fixture
+def reader(frazil: runner.Frazil, kafka: Kafka) -> Iterator[Reader]:
+    """Does what a page of the manual says."""
+    with closing(Reader(frazil, kafka)) as started:
+        yield started
 
 
 @pytest.fixture
