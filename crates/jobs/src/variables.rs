@@ -2,20 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use frazil_core::engine::is_table_placeholder;
 use frazil_core::{Error, Result};
-
-/// The names that the engine fills in for each table that reaches a sink.
-pub(crate) const TABLE_PLACEHOLDERS: [&str; 9] = [
-    "database_name",
-    "schema_name",
-    "table_name",
-    "schema_full_name",
-    "table_full_name",
-    "primary_key",
-    "unique_key",
-    "field_names",
-    "partition_keys",
-];
 
 /// Values for a job's `${name}`s. It has no `Debug`, since some are secret.
 #[derive(Clone, Default)]
@@ -34,7 +22,7 @@ impl Variables {
             }
         }
         for (name, value) in assignments {
-            if TABLE_PLACEHOLDERS.contains(&name) {
+            if is_table_placeholder(name) {
                 let reserved = Error::config(format!("`{name}` is a table placeholder and cannot be a variable"));
                 return Err(reserved.hint("give the variable another name"));
             }
@@ -87,7 +75,7 @@ pub(crate) fn pieces(text: &str) -> impl Iterator<Item = Piece<'_>> {
             let (before, written) = stretch.split_at(start);
             let inside = written.strip_prefix("${")?.strip_suffix('}')?;
             let (name, default) = inside.split_once(':').map_or((inside, None), |(name, d)| (name, Some(d.trim())));
-            let is_variable = !name.is_empty() && !TABLE_PLACEHOLDERS.contains(&name);
+            let is_variable = !name.is_empty() && !is_table_placeholder(name);
             is_variable.then_some([Piece::Text(before), Piece::Variable { name, default, written }])
         });
         variable.unwrap_or([Piece::Text(stretch), Piece::Text("")])

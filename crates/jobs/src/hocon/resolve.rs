@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use frazil_core::engine::is_table_placeholder;
 use frazil_core::{Error, Result, log, suggest};
 use indexmap::map::Entry;
 
@@ -187,7 +188,7 @@ impl<'a> Resolver<'a> {
         let name = path.join(PATH_SEPARATOR);
         let known = self.root.keys().map(String::as_str).chain(self.variables.names());
         let hint = match suggest(&name, known) {
-            _ if variables::TABLE_PLACEHOLDERS.contains(&name.as_str()) => {
+            _ if is_table_placeholder(&name) => {
                 format!("a table placeholder needs quotes: \"${{{name}}}\"")
             }
             Some(similar) if similar == name => format!("its definition depends on itself; pass `-i {name}=VALUE`"),

@@ -97,6 +97,7 @@ fn errors_point_at_line_and_column() {
             "job.sql:2:5: a column cannot have the type STRNG\n  help: did you mean STRING?",
         ),
         ("CREATE TABLE t (a INT b INT)", "job.sql:1:23: expected `,` or `)`, found `b`"),
+        ("EXPLAIN CREATE VIEW v AS SELECT 1", "job.sql:1:9: expected a query or an insert, found `CREATE`"),
         ("SELECT 'a", "job.sql:1:8: this ' is never closed"),
         ("SELECT (1;", "job.sql:1:8: this bracket is never closed"),
         ("BEGIN STATEMENT SET; INSERT INTO t VALUES (1);", "job.sql:1:1: this statement set has no `END`"),
