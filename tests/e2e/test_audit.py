@@ -1,9 +1,8 @@
 """`frazil audit` compares a table with its topic."""
 
-import re
-
 import pytest
 
+from harness.records import findings
 from harness.runner import STREAMING
 
 FIELDS = {"id": "bigint", "v": "int", "tags": "map<string, int>"}
@@ -11,12 +10,6 @@ FIELDS = {"id": "bigint", "v": "int", "tags": "map<string, int>"}
 
 def rows(start, end, v=0):
     return [{"id": number, "v": v, "tags": {"n": number}} for number in range(start, end)]
-
-
-def findings(report):
-    """By partition: checked, missing, doubled, different, out of reach."""
-    lines = re.findall(r"^  \S+-(\d+)((?: +[\d,]+){5})", report, re.MULTILINE)
-    return {int(partition): [int(cell.replace(",", "")) for cell in cells.split()] for partition, cells in lines}
 
 
 @pytest.mark.parametrize("key", [None, "id"], ids=["append", "upsert"])

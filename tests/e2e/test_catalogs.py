@@ -1,6 +1,7 @@
 """What holds on every catalog: other engines and Frazil read each other's tables."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -85,12 +86,13 @@ def test_spark_and_frazil_commit_at_once(frazil, kafka, table_in, kind):
         for number in range(-6, 0):
             table.spark_sql(f"INSERT INTO {{table}} VALUES ({number})")
 
-    inserting, sent = threading.Thread(target=insert), 1
-    inserting.start()
-    while inserting.is_alive():
-        topic.produce(ids(sent, sent + 1))
-        sent += 1
-        inserting.join(0.2)
+    with ThreadPoolExecutor(1) as pool:
+        inserting, sent = pool.submit(insert), 1
+        # The records come ever more slowly, so that Spark finds a gap however slow the machine is.
+        while wait([inserting], 0.2 + sent / 100).not_done:
+            topic.produce(ids(sent, sent + 1))
+            sent += 1
+        inserting.result()
     job.wait_for(lambda: topic.group_offsets() == {0: sent})
     job.stop()
     table.assert_rows(ids(-6, sent), by=["spark"])

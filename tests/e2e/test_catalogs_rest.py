@@ -80,9 +80,12 @@ def test_oauth_tokens_are_renewed(frazil, table, topic, front, stated_life):
             form = {name: value for name, [value] in parse_qs(request.body.decode()).items()}
             if form != wanted:
                 return Reply.of({"error": "invalid_client", "error_description": str(form)}, 401)
-            expiries[token := uuid.uuid4().hex] = time.monotonic() + (60 if stated_life else 1)
+            expiries[token := uuid.uuid4().hex] = None
             return Reply.of({"access_token": token, "token_type": "bearer", "expires_in": stated_life})
-        if time.monotonic() > expiries[request.headers["authorization"].removeprefix("Bearer ")]:
+        # A token's life counts from its first use, however late that comes.
+        token = request.headers["authorization"].removeprefix("Bearer ")
+        expiries[token] = expiries[token] or time.monotonic() + (600 if stated_life else 1)
+        if time.monotonic() > expiries[token]:
             refused.append(request)
             return Reply.error(419, "expired")
         return front.forward(request)
@@ -258,3 +261,26 @@ def test_an_unchanged_table_is_not_sent_again(frazil, table, topic, front):
 def test_a_wrong_address_is_explained(frazil, table, front, reply, said):
     front.rule = lambda _: reply
     assert said in table.check(frazil, {}).stderr
+
+
+def test_a_commit_outlives_the_expiry_of_the_version_that_it_read(frazil, table, topic, front):
+    job = frazil.start(
+        frazil.job(topic.source(ID), table.sink() | {"iceberg.table.maintenance-enabled": False}, STREAMING)
+    )
+    job.wait_for(lambda: topic.group_offsets() == {0: 100})
+    expired = []
+
+    def rule(request):
+        reply = front.forward(request)
+        if request.method == "GET" and "/tables/" in request.path and not expired:
+            expired.append(table.pyiceberg().current_snapshot())
+            table.pyiceberg().append(pyarrow.table({"id": [-1]}))
+            table.pyiceberg().maintenance.expire_snapshots().by_id(expired[0].snapshot_id).commit()
+            table.pyiceberg().io.delete(expired[0].manifest_list)
+        return reply
+
+    front.rule = rule
+    topic.produce(ids(100, 200))
+    job.wait_for(lambda: topic.group_offsets() == {0: 200})
+    job.stop()
+    assert expired and table.ids() == list(range(-1, 200))

@@ -17,7 +17,7 @@ REGIONS = ["eu", "us", "asia"]
 def land_despite_kills(frazil, topic, table, sink, seed):
     slowly = STREAMING | {"checkpoint.interval": 100, "read_limit.rows_per_second": 12_000}
     job = frazil.job(topic.source(FIELDS), sink, slowly)
-    frazil.kill_at_seeded_moments(job, table.metadata_files, KILLS, seed)
+    frazil.kill_at_seeded_moments(job, table.metadata_files, KILLS, seed, landed=table.count)
 
     assert table.count() > 0, "no kill came after a commit"
     assert manifests_of_unfinished_commits(table), "no kill came during a commit"

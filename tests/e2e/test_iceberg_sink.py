@@ -38,7 +38,7 @@ def test_a_streaming_job_applies_its_save_mode_once_under_sigkill(frazil, kafka,
     topic.produce(ids(0, 20_000))
     job = frazil.job(topic.source(ID), table.sink() | mode, STREAMING | {"read_limit.rows_per_second": 4000})
 
-    frazil.kill_at_seeded_moments(job, table.metadata_files, times=4, seed=4)
+    frazil.kill_at_seeded_moments(job, table.metadata_files, times=4, seed=4, landed=topic.group_offsets)
     last = frazil.start(frazil.job(topic.source(ID), table.sink() | mode, STREAMING))
     last.wait_for_log("resumes")
     last.wait_for(lambda: table.count() == 20_000 + len(kept))

@@ -25,11 +25,10 @@ def through(proxy, topic):
 def test_a_batch_job_outlasts_a_paused_broker(frazil, kafka, table):
     topic = kafka.topic(partitions=4)
     topic.produce(ids(200_000))
-    paced = {"checkpoint.interval": 200, "read_limit.rows_per_second": 60_000}
     with KafkaProxy(kafka.address) as proxy:
-        job = frazil.start(frazil.job(through(proxy, topic), table.sink(), paced))
-        job.wait_for(table.count, every=0.01)
-        proxy.stall()
+        proxy.stall_after(2 * MIB)  # about half of the topic
+        job = frazil.start(frazil.job(through(proxy, topic), table.sink(), {"checkpoint.interval": 200}))
+        job.wait_for(proxy.is_stalled)
         time.sleep(15)
         assert job.child.poll() is None and table.count() < 200_000
         proxy.resume()

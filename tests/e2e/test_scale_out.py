@@ -3,24 +3,12 @@
 import re
 import signal
 
-import pytest
 import yaml
 
 from harness import CHECKOUT
-from harness.runner import STREAMING
+from harness.members import SHARED, SHORT_SESSION, await_shares
 
 FIELDS = {"id": "bigint", "v": "int"}
-SHARED = STREAMING | {"job.scale_out": True, "checkpoint.interval": 500, "job.retry.interval.seconds": 1}
-IMPATIENT = {"kafka.config": {"session.timeout.ms": 6000}}
-
-
-def share(member):
-    found = re.findall(r"reads (\d+) of", member.stderr)
-    return int(found[-1]) if found else 0
-
-
-def await_shares(members, expected):
-    members[0].wait_for(lambda: sorted(map(share, members)) == expected)
 
 
 def test_members_come_and_go_without_reading_anything_twice(frazil, kafka, table):
@@ -39,6 +27,7 @@ def test_members_come_and_go_without_reading_anything_twice(frazil, kafka, table
     await_shares([second], [4])
     topic.produce({"id": number} for number in range(3000, 4000))
     second.wait_for(lambda: table.count() == 4000)
+    second.wait_for(lambda: topic.group_offsets() == dict.fromkeys(range(4), 1000))
     second.stop()
 
     assert table.column() == list(range(4000))
@@ -47,20 +36,15 @@ def test_members_come_and_go_without_reading_anything_twice(frazil, kafka, table
         for member in (first, second)
     ]
     assert sum(read) == 4000 and min(read) >= 1500
-    assert topic.group_offsets() == dict.fromkeys(range(4), 1000)
 
 
-@pytest.mark.parametrize("format_version", [2, 3])
-def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, table, format_version):
-    topic, keys, model, sent = kafka.topic(partitions=6), 5000, {}, []
-    sink = table.sink("id", "bucket(id, 2)") | {
-        "iceberg.table.auto-create-props": {"format-version": format_version, "frazil.compaction.min-files": 1000}
-    }
-    job = frazil.job(topic.source(FIELDS) | IMPATIENT, sink, SHARED)
+def test_deletion_vectors_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, table):
+    topic, keys, model = kafka.topic(partitions=6), 5000, {}
+    sink = table.sink("id", "bucket(id, 2)") | {"iceberg.table.auto-create-props": {"format-version": 3}}
+    job = frazil.job(topic.source(FIELDS) | SHORT_SESSION, sink, SHARED)
 
     def upsert(version):
         changed = [{"id": key, "v": version} for key in range(version % 3, keys, 1 + version % 3)]
-        sent.extend(changed)
         model.update((row["id"], row) for row in changed)
         topic.produce(changed, key="id")
 
@@ -73,8 +57,6 @@ def test_upserts_survive_a_killed_member_a_frozen_one_and_spark(frazil, kafka, t
     members[1].child.send_signal(signal.SIGSTOP)
     upsert(3)
     await_shares(members[2:], [6])
-    # Spark gives up on files that gain deletes while it rewrites them.
-    members[2].wait_for(lambda: sum(topic.group_offsets().values()) == len(sent))
     everything = "options => map('rewrite-all', 'true')"
     table.spark_sql(f"CALL {{catalog}}.system.rewrite_data_files(table => 'lake.{table.name}', {everything})")
     upsert(4)

@@ -67,7 +67,7 @@ def test_a_job_shows_metrics_and_is_unhealthy_during_an_outage(frazil, kafka, ta
             return [session.get(f"{url}/{path}").status_code for path in ("healthz", "readyz")]
 
         job.wait_for(lambda: r'frazil_rows_committed_total{name="the \"job\""} 2' in session.get(f"{url}/metrics").text)
-        assert codes() == [200, 200]
+        job.wait_for(lambda: codes() == [200, 200])
         proxy.stall()
         job.wait_for(lambda: codes() == [503, 503])
         proxy.resume()

@@ -1,15 +1,13 @@
 """`frazil sql` on a real terminal."""
 
 import re
-import socket
 import stat
-from contextlib import ExitStack
+from contextlib import closing
 
 import pytest
 
-from harness.kafka import Kafka
+from harness.broker import Broker
 from harness.sql import PROMPT, Terminal, cells, hadoop_catalog, kafka_table
-from labkit.services import kafka_tool
 
 DONE = "[INFO] Execute statement succeeded."
 
@@ -17,30 +15,8 @@ DONE = "[INFO] Execute statement succeeded."
 @pytest.fixture
 def empty_broker(frazil):
     """A broker with Kafka's own defaults, which create a topic when it is first written."""
-    with ExitStack() as held:
-        port, controller = (held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "ab")
-    settings = frazil.write(
-        "broker.properties",
-        f"""process.roles=broker,controller
-        node.id=1
-        controller.quorum.voters=1@127.0.0.1:{controller}
-        controller.listener.names=CONTROLLER
-        listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
-        log.dirs={frazil.folder}/broker
-        log.cleaner.enable=false
-        """,
-    )
-    frazil.spawn(kafka_tool("kafka.tools.StorageTool", "format", "-t", "ZnJhemlsLXNxbC1zaGVsbA", "-c", settings)).wait()
-    server = frazil.spawn(kafka_tool("kafka.Kafka", settings))
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    server.wait_for(listens, every=0.2)
-    broker = Kafka(f"127.0.0.1:{port}")
-    broker.admin.list_topics(timeout=120)
-    return broker
+    with closing(Broker(frazil)) as broker:
+        yield broker
 
 
 def test_the_flink_exercise_as_typed(frazil, empty_broker):

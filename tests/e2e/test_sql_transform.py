@@ -16,7 +16,8 @@ def test_a_query_that_drops_and_multiplies_rows_survives_sigkill(frazil, kafka, 
         FROM dual CROSS JOIN UNNEST(parts) AS p(part) WHERE id % 5 <> 0""")
     slowly = STREAMING | {"checkpoint.interval": 100, "read_limit.rows_per_second": 12_000}
 
-    frazil.kill_at_seeded_moments(frazil.job(source, table.sink(), slowly, query), table.metadata_files, 5, seed=6)
+    job = frazil.job(source, table.sink(), slowly, query)
+    frazil.kill_at_seeded_moments(job, table.metadata_files, 5, seed=6, landed=table.count)
     expected = [{"id": n * 4 + part, "name": f"n{n}"} for n in range(60_000) if n % 5 for part in range(n % 4)]
     assert 0 < table.count() < len(expected), "the kills missed the run"
     frazil.run(frazil.job(source, table.sink(), transform=query))

@@ -17,7 +17,7 @@ from labkit.services import BUCKET, S3
 
 from . import Block, Row, unique
 from .runner import CONSOLE, Frazil, Process
-from .tables import duck, spark
+from .tables import duck, spark, spark_sql
 
 KINDS = ("rest", "glue", "hive", "sqlite", "postgres", "s3", "hdfs")  # the last two are Hadoop catalogs
 S3_PROPERTIES = {"s3.endpoint": S3, "s3.region": REGION}
@@ -135,4 +135,4 @@ class CatalogTable:
         names = {"{table}": f"{{namespace}}.{self.name}", "{namespace}": f"{{catalog}}.{self.namespace}"}
         for name, value in (names | {"{catalog}": catalog}).items():
             statement = statement.replace(name, value)
-        return spark().sql(statement)
+        return spark_sql(statement)

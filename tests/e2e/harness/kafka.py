@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from . import PATIENCE_SECONDS, Block, unique, wait_for
 
@@ -21,7 +21,8 @@ def encode(value: object) -> bytes | None:
 class Kafka:
     def __init__(self, address: str) -> None:
         self.address = address
-        self.admin = AdminClient({"bootstrap.servers": address})
+        self._clients = ExitStack()
+        self.admin = self._clients.enter_context(AdminClient({"bootstrap.servers": address}))
         self._topics: list[Topic] = []
 
     def topic(self, partitions: int = 1, config: dict[str, str] | None = None, name: str | None = None) -> "Topic":
@@ -37,7 +38,9 @@ class Kafka:
 
     def producer(self, **settings: Any) -> Producer:
         """`settings` are librdkafka's, with underscores for dots."""
-        return Producer({"bootstrap.servers": self.address, "enable.idempotence": True} | _dotted(settings))
+        producer = Producer({"bootstrap.servers": self.address, "enable.idempotence": True} | _dotted(settings))
+        self._clients.callback(_discard, producer)
+        return producer
 
     def consumer(self, group: str = "tests", **settings: Any) -> "closing[Consumer]":
         own = {"bootstrap.servers": self.address, "group.id": group, "enable.auto.commit": False}
@@ -48,6 +51,10 @@ class Kafka:
         if names := list({topic.name for topic in self._topics} & set(present)):
             for deletion in self.admin.delete_topics(names).values():
                 deletion.result()
+
+    def close(self) -> None:
+        """A client that is left to the garbage collector goes on knocking once the broker has stopped."""
+        self._clients.close()
 
 
 class Topic:
@@ -74,20 +81,26 @@ class Topic:
         `message` goes to `Producer.produce` (timestamp, headers), where `message_key` stands for its `key`.
         """
         failures = []
-        producer = self.kafka.producer(
-            queue_buffering_max_messages=0,
-            delivery_report_only_error=True,
-            on_delivery=lambda error, _: failures.append(error),
-        )
+        settings = {
+            "bootstrap.servers": self.kafka.address,
+            "enable.idempotence": True,
+            "queue.buffering.max.messages": 0,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: failures.append(error),
+        }
+        producer = Producer(settings)
         message["key"] = encode(message.pop("message_key", None))
         for index, value in enumerate(values):
             spread = value[key] if key and isinstance(value, dict) else index
             target = spread % self.partitions if partition is None else partition
             producer.produce(self.name, encode(value), partition=target, **message)
-        assert producer.flush(PATIENCE_SECONDS) == 0 and not any(failures), failures
+        unsent = producer.flush(PATIENCE_SECONDS)
+        _discard(producer)
+        assert unsent == 0 and not any(failures), failures
 
     def consume(self) -> list[Message]:
-        """Every committed message."""
+        """Every committed message, once no transaction is open: its marker comes a moment after its end."""
+        wait_for(lambda: self._ends(IsolationLevel.READ_UNCOMMITTED) == self._ends(IsolationLevel.READ_COMMITTED))
         messages, ended = [], set[int | None]()
         with self.kafka.consumer(enable_partition_eof=True, fetch_wait_max_ms=10) as consumer:
             consumer.assign([TopicPartition(self.name, partition, -2) for partition in range(self.partitions)])
@@ -137,12 +150,23 @@ class Topic:
         self.kafka.admin.delete_topics([self.name])[self.name].result()
         self._await_partitions(0)
 
+    def _ends(self, isolation: IsolationLevel) -> list[int]:
+        wanted = {TopicPartition(self.name, partition): OffsetSpec.latest() for partition in range(self.partitions)}
+        return [
+            end.result().offset for end in self.kafka.admin.list_offsets(wanted, isolation_level=isolation).values()
+        ]
+
     def _await_partitions(self, count: int) -> None:
         def settled() -> bool:
             found = self.kafka.admin.list_topics(self.name, timeout=PATIENCE_SECONDS).topics[self.name]
             return sum(partition.leader >= 0 for partition in found.partitions.values()) == count
 
         wait_for(settled, f"{self.name} to have {count} partitions", every=0.02)
+
+
+def _discard(producer: Producer) -> None:
+    producer.purge()
+    producer.close()
 
 
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A way to the shared broker that a test may stall or cut."""
 
+import math
 import socket
 import threading
 from collections.abc import Callable
@@ -20,6 +21,7 @@ class KafkaProxy:
         self._flowing = threading.Event()
         self._flowing.set()
         self._stall_at: int | None = None
+        self._allowance = math.inf
         self.address = f"{LOOPBACK}:{self._port}"
 
     def __enter__(self) -> Self:
@@ -40,8 +42,15 @@ class KafkaProxy:
         """Stall when a request of this kind passes."""
         self._stall_at = api_key
 
+    def stall_after(self, size: int) -> None:
+        """Stall once the replies have held so many bytes."""
+        self._allowance = size
+
+    def is_stalled(self) -> bool:
+        return not self._flowing.is_set()
+
     def resume(self) -> None:
-        self._stall_at = None
+        self._stall_at, self._allowance = None, math.inf
         self._flowing.set()
 
     def cut(self) -> None:
@@ -63,6 +72,9 @@ class KafkaProxy:
         return frame
 
     def _reply(self, frame: bytes) -> bytes:
+        self._allowance -= len(frame)
+        if self._allowance < 0:
+            self.stall()
         self._flowing.wait()
         theirs, ours = (LOOPBACK.encode() + port.to_bytes(4) for port in (self._broker_port, self._port))
         return frame.replace(theirs, ours)

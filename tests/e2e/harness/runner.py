@@ -15,7 +15,7 @@ from typing import Any
 from . import CHECKOUT, PATIENCE_SECONDS, Block, Row, T, unique, wait_for
 
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve() / "debug"
-STOP_SECONDS = 10
+STOP_SECONDS = 15  # Frazil ends itself within 10 s of a signal; the rest is for a busy machine.
 
 CONSOLE: Block = {"plugin_name": "Console", "format": "json"}
 STREAMING = {"job.mode": "STREAMING", "checkpoint.interval": 200}
@@ -150,16 +150,26 @@ class Frazil:
         """What a batch job reads from a source, as JSON."""
         return self.run(self.job(source, CONSOLE)).rows
 
-    def kill_at_seeded_moments(self, job: Path, progress: Callable[[], object], times: int, seed: int) -> None:
+    def kill_at_seeded_moments(
+        self,
+        job: Path,
+        progress: Callable[[], object],
+        times: int,
+        seed: int,
+        landed: Callable[[], object] = lambda: True,
+    ) -> None:
         """Start a streaming job and SIGKILL it, again and again.
 
         Each kill follows the first to fifth change of `progress()`, half of them at once and half up to 0.3 s later.
-        With `Table.metadata_files` as the progress, those that come at once land inside a commit.
+        With `Table.metadata_files` as the progress, those that come at once land inside a commit. On a slow machine
+        they all might, so the middle run first goes on until `landed()`.
         """
         chance = random.Random(seed)
-        for _ in range(times):
+        for number in range(times):
             seen = progress()
             process = self.start(job)
+            if number == times // 2:
+                process.wait_for(landed, every=0.01)
             for _ in range(chance.randint(1, 5)):
                 seen = _next_value(process, progress, seen)
             time.sleep(chance.choice([0, chance.uniform(0, 0.3)]))

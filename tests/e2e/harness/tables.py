@@ -1,6 +1,7 @@
 """Tables of a Hadoop catalog on local disk, as engines that we did not write see them."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterable
 from functools import cache
@@ -12,18 +13,37 @@ from pyiceberg.table import StaticTable
 
 from labkit import readers
 
-from . import Block, Row, unique
+from . import Block, Row, unique, wait_for
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 READERS = ("pyiceberg", "duckdb", "spark")
+CONFLICT = re.compile(r"org\.apache\.iceberg\.exceptions\.\w*(Validation|CommitFailed)Exception.*")
 
 
 @cache
 def spark() -> "SparkSession":
     """The one Spark of the test session. It starts on first use, which takes a while."""
     return readers.spark()
+
+
+def spark_sql(statement: str) -> Any:
+    """Runs the statement again for as long as it loses to another writer, in which case it has changed nothing.
+
+    Even a job with no new records is such a writer, since it compacts its table after its last commit.
+    """
+
+    def attempt() -> list[Any]:
+        try:
+            return [spark().sql(statement)]
+        except Exception as error:
+            if not (conflict := CONFLICT.search(str(error))):
+                raise
+            print("Spark tries again:", conflict[0][:300])
+            return []
+
+    return wait_for(attempt, f"Spark to commit: {statement}")[0]
 
 
 @cache
@@ -121,4 +141,4 @@ class Table:
     def _spark(self, statement: str) -> Any:
         readers.add_hadoop_catalog(spark(), self._spark_catalog, self.warehouse)
         statement = statement.replace("{table}", f"{{catalog}}.`{self.namespace}`.`{self.name}`")
-        return spark().sql(statement.replace("{catalog}", self._spark_catalog))
+        return spark_sql(statement.replace("{catalog}", self._spark_catalog))
