@@ -1,4 +1,4 @@
-"""Files as people, Windows and spreadsheets save or type them give the right result, or an error that names the cause."""
+"""Files as people, Windows and spreadsheets save them give the right result, or an error that names the cause."""
 
 import pytest
 

@@ -4,6 +4,7 @@ import pytest
 
 from harness import wait_for
 from harness.manual import blocks
+from harness.runner import CONSOLE, STREAMING
 from harness.tables import Table
 from labkit import readers
 
@@ -56,6 +57,16 @@ def test_a_group_without_offsets_stops_the_job_before_it_writes(reader, frazil, 
 
     assert topic.group in frazil.fails(job)
     assert table.snapshots() == []
+
+
+def test_a_stop_leaves_the_group_level_with_the_table_for_going_back(frazil, topic, table):
+    rarely = STREAMING | {"checkpoint.interval": 3_600_000}
+    source = topic.source({"meter": "bigint", "kwh": "bigint"}) | {"plugin_output": "in"}
+    job = frazil.start(frazil.job(source, [sink | {"plugin_input": "in"} for sink in (table.sink(), CONSOLE)], rarely))
+    job.wait_for(lambda: len(job.rows) == 4)
+    job.stop()
+
+    assert (table.count(), topic.group_offsets()) == (4, {0: 2, 1: 2})
 
 
 def test_a_table_that_flink_upserted_goes_on_from_the_group(reader, frazil, topic, table):

@@ -133,22 +133,19 @@ class Reader:
         def output(file: Path) -> str:
             return _swapped(file.read_text(), {ours: theirs for theirs, ours in self.addresses.items()})
 
-        def send() -> None:
-            status.write_text("")
-            self._send(f"{{ {self.here(command)}\n}} </dev/null >'{out}' 2>'{err}'; echo $? >'{status}'\n")
-            wait_for(status.read_text, f"the end of `{command}`", every=0.01)
-
         def is_as_shown() -> bool:
             return (int(status.read_text()) != 0) == fails and _shows(shown, output(out), output(err))
 
+        def attempt() -> bool:
+            status.write_text("")
+            self._send(f"{{ {self.here(command)}\n}} </dev/null >'{out}' 2>'{err}'; echo $? >'{status}'\n")
+            wait_for(status.read_text, f"the end of `{command}`", every=0.01)
+            return is_as_shown()
+
         try:
-            send()
-            if command.endswith("&"):
-                wait_for(is_as_shown, "the output that the page shows")
-            elif repeat:
-                wait_for(lambda: is_as_shown() or send(), "the output that the page shows", every=0.5)
-            else:
-                assert is_as_shown(), "the page shows another output"
+            if not attempt():
+                assert repeat or command.endswith("&"), "the page shows another output"
+                wait_for(attempt if repeat else is_as_shown, "the output that the page shows", every=0.3)
         except AssertionError:
             print(f"$ {command}\n{shown}--- but its status, output and log are:", *map(output, files), sep="\n")
             raise
