@@ -2,12 +2,12 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::planner::ContextProvider;
-use datafusion::sql::sqlparser::ast::{Expr, Function as Call, Ident, Value, ValueWithSpan};
+use datafusion::sql::sqlparser::ast::{Expr, Function as Call, Ident};
 use datafusion::sql::sqlparser::tokenizer::Span;
 use frazil_core::schema::ColumnType as Type;
 use frazil_core::{Error, Result};
 
-use super::coerce::number_literal;
+use super::coerce::{number_literal, text_literal};
 use super::{Binder, Scope};
 use crate::errors::unknown;
 use crate::functions::rewrites::REWRITES;
@@ -23,13 +23,6 @@ const GENERIC: &str = "abs array cardinality ceil date_add date_trunc floor grea
 /// DataFusion's functions that Flink computes in doubles.
 const OF_DOUBLES: &str =
     "acos asin atan atan2 cbrt cos cosh cot degrees exp ln log10 log2 pow power radians sin sinh sqrt tan tanh";
-
-fn text_literal(expr: &Expr) -> Option<String> {
-    match expr {
-        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text.clone()),
-        _ => None,
-    }
-}
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, expr: &mut Expr, span: Span, scope: &Scope) -> Result<()> {

@@ -22,6 +22,13 @@ pub fn number_literal(expr: &Expr) -> Option<&str> {
     }
 }
 
+pub fn text_literal(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text.clone()),
+        _ => None,
+    }
+}
+
 fn literal_type(text: &str) -> Type {
     let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
     let precision = whole.trim_start_matches('0').len().max(1) + fraction.len();

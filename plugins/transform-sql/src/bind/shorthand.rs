@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use frazil_core::{Error, Result};
 
-use super::coerce::number_literal;
+use super::coerce::{number_literal, text_literal};
 use crate::functions::rewrites::REWRITES;
 use crate::syntax::{argument, arguments, call, expand, function_name, string, take};
 
@@ -117,6 +117,13 @@ fn rewrite(function: &mut Function, span: Span) -> Result<Option<Expr>> {
         if let (1, FunctionArguments::List(list)) = (count, &mut function.args) {
             list.args.push(argument(string(",")));
         }
+    }
+    // Flink's second argument is a character set, and DataFusion's is `hex` or `base64`.
+    if let ("encode" | "decode", [value, charset]) = (name.as_str(), &mut arguments(function)[..])
+        && text_literal(charset).is_some_and(|charset| charset.replace('-', "").eq_ignore_ascii_case("utf8"))
+    {
+        let meaning = if name == "encode" { "CAST($1 AS BYTES)" } else { "CAST($1 AS STRING)" };
+        return expand(meaning, span, vec![take(value)]).map(Some);
     }
     let found =
         REWRITES.iter().find(|(names, takes, _)| *takes == count && names.split('|').any(|known| known == name));

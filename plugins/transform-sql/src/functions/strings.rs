@@ -75,8 +75,9 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(regex(args[1].text())?.find(args[0].text()).map(|found| found.as_str()).into())
     }),
     Function("regexp_replace(string, string, string?, string?) string", |args| {
-        let replacement = replacement(args.get(2).map_or("", Value::text));
-        Ok(flagged(&args[1], args.get(3))?.replace_all(args[0].text(), replacement).into_owned().into())
+        let pattern = flagged(&args[1], args.get(3))?;
+        let replacement = replacement(args.get(2).map_or("", Value::text), &pattern);
+        Ok(pattern.replace_all(args[0].text(), replacement).into_owned().into())
     }),
     Function("to_base64(bytes) string", |args| Ok(BASE64_STANDARD.encode(args[0].bytes()).into())),
     Function("from_base64(string) string", |args| {
@@ -170,18 +171,32 @@ fn from_similar(pattern: &str, escape: Option<char>) -> String {
     format!("(?s)^(?:{ours})$")
 }
 
-/// From Java's spelling, where `$1x` is a group and a letter, and a backslash escapes.
-fn replacement(java: &str) -> String {
-    let (mut ours, mut rest) = (String::new(), java.chars().peekable());
-    while let Some(character) = rest.next() {
-        match (character, rest.peek()) {
-            ('$', Some('0'..='9')) => ours.extend(['$', '{'].into_iter().chain(rest.next()).chain(['}'])),
-            ('$', Some('{')) => ours.push('$'),
-            ('$', _) => ours.push_str("$$"),
-            ('\\', Some('$')) => ours.extend(rest.next().into_iter().chain(['$'])),
-            ('\\', Some(_)) => ours.extend(rest.next()),
-            _ => ours.push(character),
-        }
+/// From Java's spelling, where `$1x` is a group and a letter, and a backslash escapes. A `$` that names no group of the
+/// pattern is text, as in Flink.
+fn replacement(mut java: &str, pattern: &Regex) -> String {
+    let mut ours = String::new();
+    while let Some((before, rest)) = java.find(['$', '\\']).map(|at| java.split_at(at)) {
+        let mut after = rest[1..].chars();
+        ours.push_str(before);
+        java = if let Some((group, after)) = rest.strip_prefix('$').and_then(|rest| group_at(rest, pattern)) {
+            ours.extend(["${", group, "}"]);
+            after
+        } else {
+            let plain = if rest.starts_with('$') { '$' } else { after.next().unwrap_or('\\') };
+            ours.extend([plain].into_iter().chain((plain == '$').then_some('$')));
+            after.as_str()
+        };
     }
-    ours
+    ours + java
+}
+
+/// The group that the text begins with, as `{name}` or the longest number that is one, and the text after it.
+fn group_at<'a>(text: &'a str, pattern: &Regex) -> Option<(&'a str, &'a str)> {
+    let is_number = |group: &str| group.parse::<usize>().is_ok_and(|number| number < pattern.captures_len());
+    if let Some(braced) = text.strip_prefix('{') {
+        let is_name = |group: &str| pattern.capture_names().any(|name| name == Some(group));
+        return braced.split_once('}').filter(|(group, _)| is_name(group) || is_number(group));
+    }
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    (1..=digits).map(|length| text.split_at(length)).take_while(|(group, _)| is_number(group)).last()
 }

@@ -50,7 +50,10 @@ impl Reader {
     }
 
     fn declared(&mut self, depth: usize) -> Option<Declared> {
-        let name = self.0.next().filter(|_| depth <= MAX_DEPTH)?.to_string().to_lowercase();
+        let mut name = self.0.next().filter(|_| depth <= MAX_DEPTH)?.to_string().to_lowercase();
+        if name == "character" {
+            name = if self.eat("varying") { "varchar" } else { "char" }.to_owned();
+        }
         let (mut size, mut scale) = (None, 0);
         let mut kind = if matches!(name.as_str(), "array" | "map" | "row" | "struct") {
             self.nested(&name, depth + 1)?
