@@ -33,8 +33,9 @@ impl Reading {
         Ok(Self { chunks, stop })
     }
 
+    /// Waits a second at most, and so need not watch for the job being given up.
     pub fn next(&self, timeout: Duration) -> Result<Chunk> {
-        self.chunks.recv_timeout(timeout).unwrap_or_else(|error| match error {
+        self.chunks.recv_timeout(timeout.min(Duration::from_secs(1))).unwrap_or_else(|error| match error {
             RecvTimeoutError::Timeout => Ok(Chunk::default()),
             RecvTimeoutError::Disconnected => Err(Error::other("the thread that reads the table failed")),
         })

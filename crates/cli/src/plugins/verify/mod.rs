@@ -19,7 +19,6 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use frazil_core::engine::Registry;
 use frazil_core::{Error, Result, Role};
 use report::Report;
-use subject::Subject;
 
 #[derive(Args)]
 #[command(after_help = "A source is only read. A sink is written only with --write, and is never emptied.")]
@@ -66,7 +65,7 @@ pub fn command(arguments: &Arguments, registry: Registry) -> Result<()> {
             Role::Transform => transform::check(&mut report, subject)?,
             Role::Sink => {
                 let reader = subjects.iter().find(|other| other.reads_target_of(subject));
-                sink::check(&mut report, subject, reader.map(Subject::clone), arguments.write)?;
+                sink::check(&mut report, subject, reader.cloned(), arguments.write)?;
             }
         }
     }

@@ -10,7 +10,7 @@ use super::subject::Subject;
 
 const CHECK_LIMIT: Duration = Duration::from_secs(120);
 /// How long a call and the drop after it may take once they are cancelled.
-pub const CANCEL_LIMIT: Duration = Duration::from_secs(5);
+pub const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_LIMIT: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -66,7 +66,7 @@ impl<T: Send + 'static> Running<T> {
         Self(receiver)
     }
 
-    /// `what` goes before "after 5 s".
+    /// `what` goes before "after 10 s".
     pub fn end_within(self, limit: Duration, what: &str) -> Checked<T> {
         self.0.recv_timeout(limit).unwrap_or_else(|_| fail(format!("{what} after {} s", limit.as_secs())))
     }

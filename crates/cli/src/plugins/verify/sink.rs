@@ -81,6 +81,7 @@ impl Trial {
         let in_use = || skip(format!("{} is in use, so nothing is written; name an empty one", info.target));
         // A source fails to connect to a target that does not exist yet.
         let reader = self.reader.as_ref().and_then(|source| Reader::preferring(source, Mode::Batch).ok());
+        let is_known = info.stores_positions || reader.is_some();
         if reader.map(|mut reader| reader.sample()).transpose()?.is_some_and(|reading| reading.records() > 0) {
             return in_use();
         }
@@ -90,8 +91,7 @@ impl Trial {
                 return in_use();
             }
         }
-        let is_known = info.stores_positions || self.reader.is_some();
-        let state = if is_known { "no rows were found" } else { "it cannot tell whether it has rows" };
+        let state = if is_known { "no rows were found" } else { "nothing here can read it yet" };
         Ok(format!("{state}; test rows will be added to {}, and stay there", info.target))
     }
 

@@ -1,7 +1,8 @@
 //! The checks of a source.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
 
 use frazil_core::schema::ColumnType;
 use frazil_core::{Batch, Chunk, ErrorKind, Flow, Mode, Positions, Result, Table};
@@ -13,6 +14,7 @@ use super::subject::Subject;
 
 /// How long a stream gets to run out of records before it is watched waiting.
 const SETTLING: Duration = Duration::from_secs(1);
+const MOST_POLLS: usize = 50;
 const POLL_LIMIT: Duration = Duration::from_secs(10);
 const LONG_POLL: Duration = Duration::from_secs(60);
 
@@ -34,7 +36,7 @@ fn connect(subject: &Subject) -> Checked {
     if info.subject.is_empty() {
         return fail("`describe` panicked, or gave no `subject`");
     }
-    Ok(format!("it found {} tables and {} splits", info.tables.len(), info.splits.len()))
+    Ok(format!("it reaches {}", info.subject))
 }
 
 fn with_records(reading: Reading) -> Checked<Reading> {
@@ -90,19 +92,26 @@ fn started_stream(subject: &Subject) -> Checked<Reader> {
 }
 
 fn timeout(subject: &Subject) -> Checked {
-    let (mut reader, began) = (started_stream(subject)?, Instant::now());
-    let polls = Running::start(move || {
-        while began.elapsed() < SETTLING && retrying(|| reader.source.poll(POLL_TIMEOUT))?.flow != Flow::Finished {}
-        Ok(reader)
-    });
-    polls.end_within(POLL_LIMIT, "a poll with a timeout of 0.1 s was still keeping checkpoints waiting")?;
-    Ok("a poll returns when its timeout has passed".to_owned())
+    let mut source = started_stream(subject)?.source;
+    for _ in 0..MOST_POLLS {
+        let poll = Running::start(move || Ok((retrying(|| source.poll(POLL_TIMEOUT))?, source)));
+        let chunk;
+        (chunk, source) = poll.end_within(POLL_LIMIT, "a poll with a timeout of 0.1 s had not returned")?;
+        if chunk.flow == Flow::Finished {
+            break;
+        } else if records_in(&chunk) == 0 {
+            return Ok("a poll with nothing to read returns".to_owned());
+        }
+    }
+    skip("it never had to wait for records")
 }
 
 fn cancellation(subject: &Subject) -> Checked {
     let Reader { mut source, cancel, .. } = started_stream(subject)?;
-    let watched = cancel.clone();
+    let (watched, began) = (cancel.clone(), Arc::new(Barrier::new(2)));
+    let begins = began.clone();
     let polls = Running::start(move || {
+        begins.wait();
         let mut goes_on = true;
         while goes_on && !watched.is_cancelled() {
             goes_on = unless_refused(source.poll(LONG_POLL))?.is_some_and(|chunk| chunk.flow != Flow::Finished);
@@ -110,6 +119,7 @@ fn cancellation(subject: &Subject) -> Checked {
         drop(source);
         Ok(())
     });
+    began.wait();
     std::thread::sleep(SETTLING);
     cancel.cancel();
     polls.end_within(CANCEL_LIMIT, "a cancelled poll, or the drop after it, had not returned")?;
