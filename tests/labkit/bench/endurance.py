@@ -67,7 +67,7 @@ def commits(results: Results, count: int) -> None:
                 feed.send(order(len(feed.messages)))
                 feed.send(order(chance.randrange(len(feed.messages)), feed.sent))
             feed.flush()
-            job.until_committed(feed.sent, every=0.01)
+            job.until_committed(feed.sent, every=0.02)
             return job.metrics() | {"cpu_s": job.cpu_s}
 
         now, marks = advance(), {}

@@ -48,8 +48,7 @@ impl Hadoop {
     /// The hint is never trusted: it may be stale, and a version below it may have been trimmed.
     fn newest(&self, id: &TableId) -> Result<Option<Listed>> {
         let folder = format!("{}/metadata", self.folder(id));
-        let files = self.storage.at(&folder)?.list(&folder, "v")?;
-        Ok(files.into_iter().filter(|file| version_of(&file.name).is_some()).max_by_key(|file| version_of(&file.name)))
+        self.storage.at(&folder)?.highest(&folder, "v", version_of)
     }
 
     fn remember(&self, id: &TableId, file: Listed, metadata: TableMetadata) -> Table {

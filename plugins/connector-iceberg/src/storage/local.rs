@@ -79,6 +79,12 @@ fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+fn describe(entry: &fs::DirEntry) -> io::Result<Listed> {
+    let (name, facts) = (entry.file_name().to_string_lossy().into_owned(), entry.metadata()?);
+    let modified_ms = facts.modified()?.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64);
+    Ok(Listed { name, is_folder: facts.is_dir(), size: facts.len(), modified_ms })
+}
+
 impl Store for Local {
     fn read(&self, path: &str) -> Result<Option<Bytes>> {
         on("read", path, |path| Ok(found(fs::read(path))?.map(Bytes::from)))
@@ -125,16 +131,25 @@ impl Store for Local {
             let mut listed = Vec::new();
             for entry in found(fs::read_dir(folder))?.into_iter().flatten() {
                 let entry = entry?;
-                let name = entry.file_name().to_string_lossy().into_owned();
-                if name.starts_with(prefix)
-                    && let Some(facts) = found(entry.metadata())?
-                {
-                    let modified_ms =
-                        facts.modified()?.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64);
-                    listed.push(Listed { name, is_folder: facts.is_dir(), size: facts.len(), modified_ms });
+                if entry.file_name().to_string_lossy().starts_with(prefix) {
+                    listed.extend(found(describe(&entry))?);
                 }
             }
             Ok(listed)
+        })
+    }
+
+    /// Asks for only one file's size and time, which for all of them would take most of a commit.
+    fn highest(&self, folder: &str, prefix: &str, number: fn(&str) -> Option<u64>) -> Result<Option<Listed>> {
+        on("list", folder, |folder| {
+            let mut numbered = Vec::new();
+            for entry in found(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                let rank = entry.file_name().to_str().filter(|name| name.starts_with(prefix)).and_then(number);
+                numbered.extend(rank.map(|rank| (rank, entry)));
+            }
+            numbered.sort_unstable_by_key(|(rank, _)| *rank);
+            numbered.iter().rev().find_map(|(_, entry)| found(describe(entry)).transpose()).transpose()
         })
     }
 

@@ -47,6 +47,12 @@ pub trait Store: Send + Sync {
     /// Fails unless files can be written in `folder`, which need not exist yet. Leaves nothing behind.
     fn check_writable(&self, folder: &str) -> Result<()>;
 
+    /// Of the files that [`Store::list`] would give, the one whose name has the highest number.
+    fn highest(&self, folder: &str, prefix: &str, number: fn(&str) -> Option<u64>) -> Result<Option<Listed>> {
+        let numbered = self.list(folder, prefix)?.into_iter().filter(|file| number(&file.name).is_some());
+        Ok(numbered.max_by_key(|file| number(&file.name)))
+    }
+
     /// Deletes many files, in as few requests as the store allows.
     fn delete_all(&self, paths: &[String]) -> Result<()> {
         paths.iter().try_for_each(|path| self.delete(path))
