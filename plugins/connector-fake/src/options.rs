@@ -41,7 +41,7 @@ pub fn of_table() -> Vec<OptionSpec> {
     let mut options = vec![
         OptionSpec::new(SCHEMA, OptionKind::Schema, "The columns."),
         OptionSpec::new(ROWS, OptionKind::Blocks { options: row }, "The rows to emit in place of random ones."),
-        OptionSpec::integer("row.num", 0..=i64::MAX, "How many random rows to make.").default(5),
+        OptionSpec::integer("row.num", 0..=i64::MAX, "How many random rows to make, times `parallelism`.").default(5),
         OptionSpec::integer("split.num", 1..=LARGEST_SIZE, "How many bursts the rows come in. Each repeats `rows`.")
             .default(1),
         OptionSpec::integer("split.read-interval", 0..=86_400_000, "Milliseconds between bursts.").default(1),

@@ -64,7 +64,7 @@ impl FakeSource {
         let (mut tables, mut feeds) = (Vec::<Table>::new(), VecDeque::new());
         for options in entries.as_deref().unwrap_or(std::slice::from_ref(options)) {
             let schema: DeclaredSchema = options.get(SCHEMA)?;
-            let mut table = schema.to_table(DEFAULT_TABLE);
+            let mut table = schema.to_table(context.output.as_deref().unwrap_or(DEFAULT_TABLE));
             if schema.columns.is_empty() {
                 return Err(Error::config("the schema has no columns").option(SCHEMA).hint("add `fields { ... }`"));
             }
@@ -72,7 +72,7 @@ impl FakeSource {
                 let twice = Error::config(format!("two tables are called `{}`", table.name)).option(TABLES);
                 return Err(twice.hint("give each schema a `table` of its own"));
             }
-            feeds.extend(Feed::new(options, &schema, &mut table)?);
+            feeds.extend(Feed::new(options, &schema, &mut table, context.parallelism)?);
             tables.push(table);
         }
         Ok(Self { tables, feeds, next_burst: Instant::now(), mode: context.mode, cancel: context.cancel.clone() })
@@ -80,15 +80,22 @@ impl FakeSource {
 }
 
 impl Feed {
-    /// None if the table has no rows.
-    fn new(options: &Options, schema: &DeclaredSchema, table: &mut Table) -> Result<Option<Self>> {
+    /// None if the table has no rows. They are as many as `readers` would make in SeaTunnel.
+    fn new(options: &Options, schema: &DeclaredSchema, table: &mut Table, readers: u64) -> Result<Option<Self>> {
+        let of_all = |rows: u64| {
+            let total = rows.checked_mul(readers).filter(|total| i64::try_from(*total).is_ok());
+            total.ok_or_else(|| Error::config(format!("{rows} rows times a `parallelism` of {readers} are too many")))
+        };
         let bursts: u64 = options.get("split.num")?;
         let (rows, left) = match options.optional::<Vec<Options>>(ROWS)? {
             Some(listed) => match fixed::decode(&listed, schema, table)? {
-                Some(batch) => (Rows::Fixed(batch), listed.len() as u64 * bursts),
+                Some(batch) => (Rows::Fixed(batch), of_all(listed.len() as u64 * bursts)?),
                 None => return Ok(None),
             },
-            None => (Rows::Random(RandomRows::new(options, table)?), options.get("row.num")?),
+            None => {
+                let total = of_all(options.get("row.num")?)?;
+                (Rows::Random(RandomRows::new(options, table, total)?), total)
+            }
         };
         let (burst, pause) = match options.optional::<u64>(RATE)?.filter(|_| matches!(rows, Rows::Random(_))) {
             Some(rate) => (rate.div_ceil(10), Duration::from_secs_f64(rate.div_ceil(10) as f64 / rate as f64)),
@@ -114,7 +121,7 @@ impl Feed {
 }
 
 impl RandomRows {
-    fn new(options: &Options, table: &Table) -> Result<Self> {
+    fn new(options: &Options, table: &Table, total: u64) -> Result<Self> {
         let fields = table.schema.fields();
         let generator = random::row_of(fields.clone(), options, &columns::entries(options, fields)?)?;
         if generator.bytes > BATCH_BYTES {
@@ -122,8 +129,7 @@ impl RandomRows {
             return Err(large.hint("lower `array.size`, `map.size`, `string.length` or `bytes.length`"));
         }
         let count = options.get("auto.increment.start")?;
-        let counters =
-            if options.get(AUTO_INCREMENT)? { counters(table, count, options.get("row.num")?)? } else { Vec::new() };
+        let counters = if options.get(AUTO_INCREMENT)? { counters(table, count, total)? } else { Vec::new() };
         let random = options.optional("seed")?.map(i64::cast_unsigned).map_or_else(Rng::new, Rng::with_seed);
         Ok(Self { table: Arc::new(table.clone()), generator, random, counters, count })
     }
@@ -141,7 +147,7 @@ impl RandomRows {
 }
 
 /// The key's `int` and `bigint` columns, which must hold `rows` values from `start`.
-fn counters(table: &Table, start: i64, rows: i64) -> Result<Vec<usize>> {
+fn counters(table: &Table, start: i64, rows: u64) -> Result<Vec<usize>> {
     let last = i128::from(start) + i128::from(rows) - 1;
     let mut counters = Vec::new();
     for (index, field) in table.primary_key.iter().filter_map(|name| table.schema.column_with_name(name)) {

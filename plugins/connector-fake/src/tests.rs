@@ -66,6 +66,20 @@ fn listed_rows_keep_their_kinds_and_digits() {
 }
 
 #[test]
+fn the_job_gives_the_tables_name_and_multiplies_its_rows() {
+    let mut context = Context::default();
+    (context.output, context.parallelism) = (Some("orders".to_owned()), 3);
+    for (mut options, rows) in [(json!({"row.num": 2}), 6), (json!({"rows": [{"fields": [1]}]}), 3)] {
+        options["schema"] = json!({"columns": [Column::new("a", ColumnType::Int)]});
+        let options = Options::resolve(&crate::options::all(), options.as_object().unwrap()).unwrap();
+        let mut source = FakeSource::new(&options, &context).unwrap();
+        let chunk = source.poll(Duration::ZERO).unwrap();
+        assert_eq!(chunk.batches[0].table().name.table, "orders");
+        assert_eq!(chunk.batches[0].len() as u64 + chunk.lag.unwrap(), rows);
+    }
+}
+
+#[test]
 fn a_stream_idles_after_its_rows() {
     let mut source = open("{a = int}", json!({}), Mode::Streaming).unwrap();
     let chunks = [(); 2].map(|()| source.poll(Duration::ZERO).unwrap());

@@ -114,6 +114,7 @@ pub(super) fn apply(env: Option<Node>, job: &mut Job) -> Result<Shade> {
     settings.memory_bytes = options.get::<usize>("job.memory_mib")? << 20;
     settings.scale_out = options.get("job.scale_out")?;
     settings.max_tables = options.get("job.max_tables")?;
+    settings.parallelism = options.optional("parallelism")?;
     settings.rows_per_second = options.optional("read_limit.rows_per_second")?;
     settings.bytes_per_second = options.optional("read_limit.bytes_per_second")?;
     Ok(match options.optional::<String>("shade.identifier")?.as_deref() {

@@ -16,7 +16,7 @@ const BAD_RECORDS: &str = "format_error_handle_way";
 const TABLE_LISTS: [&str; 2] = ["tables_configs", "table_list"];
 
 pub(super) fn parallelism() -> OptionSpec {
-    OptionSpec::integer("parallelism", 1..=i64::MAX, "Accepted for SeaTunnel's sake; `job.threads` sets the threads.")
+    OptionSpec::integer("parallelism", 1..=i64::MAX, "Multiplies FakeSource's rows; `job.threads` sets the threads.")
 }
 
 /// The options that every step of a role takes, whatever its connector.
@@ -68,6 +68,8 @@ pub(super) fn step(block: &Node, role: Role, shade: &mut Shade) -> Result<Step> 
     step.connector = common.get(PLUGIN_NAME)?;
     step.inputs = common.optional(INPUT)?.unwrap_or_default();
     step.output = common.optional::<String>(OUTPUT)?.unwrap_or_default().trim().to_owned();
+    step.given_output = Some(step.output.clone()).filter(|name| !name.is_empty());
+    step.parallelism = common.optional("parallelism")?;
     step.bad_records = bad_records(&common).map_err(|error| step.locate(error))?;
     shade.decode_options(&mut own)?;
     step.options = options(&own)?;
