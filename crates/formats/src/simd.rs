@@ -5,6 +5,8 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::error::ArrowError;
 
 pub(crate) const WIDTH: usize = 16;
+/// So many bytes are copied for a string that is no longer.
+pub(crate) const OVERCOPY: usize = 3 * WIDTH;
 
 /// The index of the first quote, backslash or byte with a bit of `high` (0x80 or 0), or else [`WIDTH`].
 #[cfg(target_arch = "x86_64")]

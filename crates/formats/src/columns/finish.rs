@@ -102,8 +102,8 @@ fn primitive<T: ArrowPrimitiveType>(
 
 /// Leaves room for a next batch like this one, and hands on no large unused capacity.
 fn take<T>(values: &mut Vec<T>) -> Vec<T> {
-    let mut taken = std::mem::replace(values, Vec::with_capacity(values.len() + values.len() / 8 + simd::WIDTH));
-    if taken.capacity() / 2 > taken.len() + simd::WIDTH {
+    let mut taken = std::mem::replace(values, Vec::with_capacity(values.len() + values.len() / 8 + simd::OVERCOPY));
+    if taken.capacity() / 2 > taken.len() + simd::OVERCOPY {
         taken.shrink_to_fit();
     }
     taken

@@ -30,44 +30,56 @@ pub(crate) struct Names {
 }
 
 pub(crate) struct Key {
-    /// The first sixteen bytes of `quoted`, and which of them exist.
-    head: u128,
-    mask: u128,
+    quoted: Quoted,
     pub target: Target,
     next: usize,
-    /// `"name":`
-    quoted: Vec<u8>,
     pub name: Vec<u8>,
     /// How often it was skipped since the last report.
     pub skipped: u64,
 }
 
+/// A name as JSON has it: `"name":`.
+pub(crate) struct Quoted {
+    /// The first sixteen bytes of `text`, and which of them exist.
+    head: u128,
+    mask: u128,
+    text: Vec<u8>,
+}
+
 impl Key {
     fn new(name: &[u8], target: Target) -> Self {
-        let mut quoted = Vec::new();
-        crate::json::write_string(name, &mut quoted);
-        quoted.push(b':');
-        let (mut head, mut mask) = ([0; 16], [0; 16]);
-        for (index, byte) in quoted.iter().take(16).enumerate() {
-            (head[index], mask[index]) = (*byte, 0xff);
-        }
-        let (head, mask) = (u128::from_le_bytes(head), u128::from_le_bytes(mask));
-        Self { head, mask, target, next: OTHER, quoted, name: name.to_vec(), skipped: 0 }
+        Self { quoted: Quoted::new(name), target, next: OTHER, name: name.to_vec(), skipped: 0 }
     }
 
     fn matching_nothing() -> Self {
-        Self { head: 1, mask: 0, quoted: Vec::new(), ..Self::new(b"", Target::Unknown) }
+        Self { quoted: Quoted { head: 1, mask: 0, text: Vec::new() }, ..Self::new(b"", Target::Unknown) }
+    }
+}
+
+impl Quoted {
+    pub(super) fn new(name: &[u8]) -> Self {
+        let mut text = Vec::new();
+        crate::json::write_string(name, &mut text);
+        text.push(b':');
+        let (mut head, mut mask) = ([0; 16], [0; 16]);
+        for (index, byte) in text.iter().take(16).enumerate() {
+            (head[index], mask[index]) = (*byte, 0xff);
+        }
+        Self { head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask), text }
     }
 
+    /// Its length, if `json` starts with it.
     #[inline(always)]
-    fn starts(&self, text: &[u8]) -> bool {
-        let Some(first) = text.first_chunk() else { return !self.quoted.is_empty() && text.starts_with(&self.quoted) };
-        u128::from_le_bytes(*first) & self.mask == self.head
-            && match self.quoted.len() {
-                ..=16 => true,
-                length @ ..=32 => text.get(..length).and_then(<[u8]>::last_chunk::<16>) == self.quoted.last_chunk(),
-                _ => text.starts_with(&self.quoted),
+    pub fn length_in(&self, json: &[u8]) -> Option<usize> {
+        let matches = match (json.first_chunk(), self.text.len()) {
+            (Some(first), _) if u128::from_le_bytes(*first) & self.mask != self.head => false,
+            (Some(_), ..=16) => true,
+            (Some(_), length @ ..=32) => {
+                json.get(..length).and_then(<[u8]>::last_chunk::<16>) == self.text.last_chunk()
             }
+            (_, length) => length > 0 && json.starts_with(&self.text),
+        };
+        matches.then_some(self.text.len())
     }
 }
 
@@ -96,8 +108,12 @@ impl Names {
     #[inline(always)]
     pub fn predict(&self, previous: usize, json: &[u8]) -> Option<(usize, usize)> {
         let next = self.keys[previous].next;
-        let key = &self.keys[next];
-        key.starts(json).then_some((next, key.quoted.len()))
+        self.keys[next].quoted.length_in(json).map(|length| (next, length))
+    }
+
+    /// The key of the last of the first `count` columns.
+    pub(super) fn after_columns(count: usize) -> usize {
+        if count == 0 { Self::START } else { OTHER + count }
     }
 
     /// The key of the name that follows `previous`.

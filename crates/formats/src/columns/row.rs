@@ -2,7 +2,7 @@
 
 use frazil_core::schema::Column;
 
-use super::names::{Names, Target};
+use super::names::{Names, Quoted, Target};
 use super::{Builder, Rules, Values};
 use crate::fault::{Fault, Outcome, excerpt};
 use crate::json;
@@ -18,6 +18,8 @@ pub(crate) struct Row {
     /// Counts the rows begun, so that no flag has to be cleared for each.
     serial: u64,
     claimed: usize,
+    /// So many of the first columns are claimed, whatever their `serial`.
+    leading: usize,
     required: Vec<usize>,
 }
 
@@ -26,6 +28,7 @@ pub(crate) struct Member {
     /// The `serial` of the last row that gave this column a value.
     serial: u64,
     pub name: String,
+    pub quoted: Quoted,
     /// As JSON.
     default: Option<Vec<u8>>,
 }
@@ -44,6 +47,7 @@ impl Row {
             length: 0,
             serial: 0,
             claimed: 0,
+            leading: 0,
             required: (0..columns.len()).filter(|index| !columns[*index].nullable).collect(),
         })
     }
@@ -56,7 +60,7 @@ impl Row {
     #[inline]
     pub fn begin(&mut self) {
         self.serial += 1;
-        self.claimed = 0;
+        (self.claimed, self.leading) = (0, 0);
     }
 
     /// The column that a key from [`Self::names`] means; `None` if the schema lacks the field.
@@ -98,9 +102,16 @@ impl Row {
         &mut member.builder
     }
 
+    /// Notes that the first `count` columns, and no others, have their values. Returns the last one's key.
+    #[inline(always)]
+    pub fn claim_first(&mut self, count: usize) -> usize {
+        (self.claimed, self.leading) = (count, count);
+        Names::after_columns(count)
+    }
+
     #[inline(always)]
     pub fn is_claimed(&self, index: usize) -> bool {
-        self.members[index].serial == self.serial
+        index < self.leading || self.members[index].serial == self.serial
     }
 
     #[cold]
@@ -127,7 +138,7 @@ impl Row {
     }
 
     fn complete(&mut self) -> Outcome {
-        for member in self.members.iter_mut().filter(|member| member.serial != self.serial) {
+        for member in self.members[self.leading..].iter_mut().filter(|member| member.serial != self.serial) {
             if self.rules.fail_on_missing_field && !self.retracting {
                 return Err(Fault::new("the field is missing, and `fail_on_missing_field` is set").within(&member.name));
             }
@@ -179,7 +190,8 @@ impl Member {
     fn new(column: &Column, rules: Rules, depth: usize) -> Outcome<Self> {
         let default = column.default.as_ref().map(|default| default.to_string().into_bytes());
         let builder = Builder::new(&column.kind, rules, depth)?;
-        let mut member = Self { builder, serial: 0, name: column.name.clone(), default };
+        let (name, quoted) = (column.name.clone(), Quoted::new(column.name.as_bytes()));
+        let mut member = Self { builder, serial: 0, name, quoted, default };
         // A default that does not fit is the job's fault, and must not wait for a record to show it.
         member.push_default().map_err(|fault| fault.within("default"))?;
         member.builder.truncate(0);

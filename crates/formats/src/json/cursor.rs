@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::fault::{Fault, Outcome, excerpt};
-use crate::simd::{self, WIDTH};
+use crate::simd::{self, OVERCOPY, WIDTH};
 
 /// How deep a value that has no column of its own may nest.
 const MAX_NESTING: usize = 128;
@@ -11,6 +11,7 @@ const MAX_NESTING: usize = 128;
 const SHORT_DIGITS: usize = 19;
 const POWERS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 
+#[derive(Clone)]
 pub(crate) struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,
@@ -172,25 +173,29 @@ impl<'a> Cursor<'a> {
     }
 
     /// Appends the string that [`Self::peek`] has shown.
-    #[inline(always)]
     pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Outcome {
-        let mut at = self.at + 1;
-        // Copying whole chunks and cutting back is quicker than calling `memcpy` for the exact length.
-        while let Some(chunk) = self.bytes.get(at..at + WIDTH).and_then(<[u8]>::first_chunk) {
-            let (plain, length) = (simd::first_stop(chunk, self.unchecked), out.len());
-            out.extend_from_slice(chunk);
-            at += plain;
-            if let Some(stop) = chunk.get(plain) {
-                out.truncate(length + plain);
-                if *stop == b'"' {
-                    self.at = at + 1;
-                    return Ok(());
-                }
-                break;
-            }
-        }
-        self.at = at;
+        self.at += 1;
         self.finish_string(out)
+    }
+
+    /// Like [`Self::string_into`], but does nothing and says so if the string needs unescaping or checking.
+    #[inline(always)]
+    pub(super) fn plain_string_into(&mut self, out: &mut Vec<u8>) -> bool {
+        let (start, end) = (self.at + 1, self.next_stop(self.at + 1));
+        if self.bytes.get(end) != Some(&b'"') {
+            return false;
+        }
+        // Copying too much and cutting back is quicker than calling `memcpy` for the exact length.
+        match self.bytes[start..].first_chunk::<OVERCOPY>().filter(|_| end - start <= OVERCOPY) {
+            Some(chunk) => {
+                let length = out.len() + end - start;
+                out.extend_from_slice(chunk);
+                out.truncate(length);
+            }
+            None => out.extend_from_slice(&self.bytes[start..end]),
+        }
+        self.at = end + 1;
+        true
     }
 
     fn finish_string(&mut self, out: &mut Vec<u8>) -> Outcome {
@@ -392,7 +397,7 @@ impl<'a> Cursor<'a> {
 
     /// Whether the object that [`Self::peek`] has shown starts with one of these names.
     pub fn first_name_is(&self, names: &[&str]) -> bool {
-        let mut ahead = Self { ..*self };
+        let mut ahead = self.clone();
         ahead.open(b'}') && ahead.name().is_ok_and(|first| names.iter().any(|name| *name.as_bytes() == *first))
     }
 

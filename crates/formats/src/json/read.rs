@@ -42,12 +42,14 @@ fn read_rows(message: &[u8], row: &mut Row) -> Outcome {
 pub(crate) fn read_merged(first: &[u8], second: Option<&[u8]>, row: &mut Row) -> Outcome {
     let open = |object| {
         let mut cursor = Cursor::new(object);
-        if cursor.peek() == b'{' { Ok(cursor) } else { Err(not_a_row(&mut cursor)) }
+        if cursor.peek() == b'{' { Ok(cursor.open(b'}').then_some(cursor)) } else { Err(not_a_row(&mut cursor)) }
     };
     row.begin();
-    read_members::<false>(&mut open(first)?, row)?;
-    if let Some(second) = second {
-        read_members::<true>(&mut open(second)?, row)?;
+    if let Some(mut fields) = open(first)? {
+        read_members::<false>(&mut fields, row, Row::FIRST_KEY)?;
+    }
+    if let Some(mut fields) = second.map(open).transpose()?.flatten() {
+        read_members::<true>(&mut fields, row, Row::FIRST_KEY)?;
     }
     row.end()
 }
@@ -59,13 +61,43 @@ fn not_a_row(cursor: &mut Cursor<'_>) -> Fault {
 
 fn read_object(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome {
     row.begin();
-    read_members::<false>(cursor, row)?;
+    let count = read_in_order(cursor, row)?;
+    let (key, more) = (row.claim_first(count), if count == 0 { cursor.open(b'}') } else { cursor.more(b'}')? });
+    if more {
+        read_members::<false>(cursor, row, key)?;
+    }
     row.end()
 }
 
+/// Reads fields for as long as they come in the columns' order, as most do, and returns how many. No name is looked up.
 #[inline(always)]
-fn read_members<const ONLY_MISSING: bool>(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome {
-    let (mut more, mut key) = (cursor.open(b'}'), Row::FIRST_KEY);
+fn read_in_order(cursor: &mut Cursor<'_>, row: &mut Row) -> Outcome<usize> {
+    // No call borrows this copy, so it can live in registers.
+    let (mut read, mut separator, mut count) = (cursor.clone(), b'{', 0);
+    for member in &mut row.members {
+        let mut ahead = read.clone();
+        if ahead.peek() != separator {
+            break;
+        }
+        ahead.advance(1);
+        ahead.peek();
+        let Some(length) = member.quoted.length_in(ahead.rest()) else { break };
+        ahead.advance(length);
+        if !read_usual(&mut ahead, &mut member.builder) {
+            *cursor = ahead;
+            read_other(cursor, &mut member.builder).map_err(|fault| fault.within(&member.name))?;
+            ahead = cursor.clone();
+        }
+        (read, separator, count) = (ahead, b',', count + 1);
+    }
+    *cursor = read;
+    Ok(count)
+}
+
+/// Reads an object's fields from the cursor on, of which there is one at least. `key` is that of the field before.
+#[inline(never)]
+fn read_members<const ONLY_MISSING: bool>(cursor: &mut Cursor<'_>, row: &mut Row, mut key: usize) -> Outcome {
+    let mut more = true;
     while more {
         cursor.peek();
         key = match row.names.predict(key, cursor.rest()) {
@@ -115,15 +147,18 @@ pub(crate) fn read_value(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outc
     read_inline(cursor, builder)
 }
 
-/// The usual pairs of column and value. All others go to [`read_other`], which would give the same for these.
 #[inline(always)]
 fn read_inline(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
+    if read_usual(cursor, builder) { Ok(()) } else { read_other(cursor, builder) }
+}
+
+/// The usual pairs of column and value. False leaves the value to [`read_other`], which would give the same for these.
+#[inline(always)]
+fn read_usual(cursor: &mut Cursor<'_>, builder: &mut Builder) -> bool {
     let first = cursor.peek();
-    let done = match &mut builder.values {
+    match &mut builder.values {
         Values::String(strings) if first == b'"' && builder.logical.is_none() => {
-            cursor.string_into(&mut strings.data)?;
-            strings.end();
-            true
+            cursor.plain_string_into(&mut strings.data).then(|| strings.end()).is_some()
         }
         Values::Bigint(values) => push_short(cursor, values, ShortNumber::integer),
         Values::Int(values) => push_short(cursor, values, |number| number.integer()?.try_into().ok()),
@@ -138,10 +173,8 @@ fn read_inline(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
             let digits = i128::from(short.signed()?) * i128::from(factor);
             (digits.abs() < number::power(*precision)?).then_some(digits)
         }),
-        Values::Row(row) if first == b'{' => return read_object(cursor, row),
         _ => false,
-    };
-    if done { Ok(()) } else { read_other(cursor, builder) }
+    }
 }
 
 #[inline(always)]
@@ -156,6 +189,10 @@ fn push_short<T>(cursor: &mut Cursor<'_>, values: &mut Vec<T>, convert: impl FnO
 #[inline(never)]
 fn read_other(cursor: &mut Cursor<'_>, builder: &mut Builder) -> Outcome {
     match cursor.peek() {
+        b'"' if let (Values::String(strings), None) = (&mut builder.values, builder.logical) => {
+            cursor.string_into(&mut strings.data).map(|()| strings.end())
+        }
+        b'{' if let Values::Row(row) = &mut builder.values => read_object(cursor, row),
         b'"' => builder.push_printable(&cursor.string()?),
         b'-' | b'0'..=b'9' => match cursor.short_number().and_then(|number| Some((number, number.integer()?))) {
             // Only the text keeps the sign of `-0`.
