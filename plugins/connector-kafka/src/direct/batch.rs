@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::codecs;
+use super::Inflated;
 use crate::record::{Record, Rest};
 
 // Where the header's fields are.
@@ -84,19 +84,19 @@ impl StoredBatch {
 
     /// A marker's key is a version and a type, of which 0 is an abort.
     pub fn is_abort_marker(&self) -> Result<bool, String> {
-        let (mut inflated, mut records) = (Vec::new(), Vec::new());
+        let (mut inflated, mut records) = (Inflated::default(), Vec::new());
         self.inflate(&mut inflated)?;
-        self.read(&inflated, &mut records)?;
+        self.read(inflated.bytes(), &mut records)?;
         Ok(matches!(records.first().and_then(|marker| marker.key), Some([_, _, 0, 0, ..])))
     }
 
     /// Checks the batch and, if it is compressed, appends its records' bytes to `out`.
-    pub fn inflate(&self, out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn inflate(&self, out: &mut Inflated) -> Result<(), String> {
         let checksum = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &self.bytes[ATTRIBUTES..]) as u32;
         if self.checks_crc && checksum() != self.int(CRC) as u32 {
             return Err("its checksum is wrong".to_owned());
         }
-        codecs::decompress(self.bytes[ATTRIBUTES + 1] & CODEC, &self.bytes[RECORDS..], out)
+        out.append(self.bytes[ATTRIBUTES + 1] & CODEC, &self.bytes[RECORDS..])
             .map_err(|error| format!("it cannot be decompressed: {error}"))
     }
 

@@ -22,6 +22,7 @@ use std::time::Instant;
 
 pub use batch::{StoredBatch, stored_headers};
 pub use broker::Wanted;
+pub use codecs::Inflated;
 use connection::Dialer;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use frazil_core::Error;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, EpochEndOffse
 use kafka_protocol::records::{self, Compression, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
 
 use super::settings::Settings;
-use super::{Event, StoredBatch, Trouble, Wanted};
+use super::{Event, Inflated, StoredBatch, Trouble, Wanted};
 use crate::properties::Properties;
 
 const PLAIN: i64 = -1;
@@ -145,7 +145,7 @@ fn random_records_come_back_whole_and_damage_is_noticed() {
         let mut stored = encode(&written);
         let batch = StoredBatch::split_off(&mut stored.clone().into(), true).unwrap().unwrap();
         let mut read = Vec::new();
-        batch.inflate(&mut Vec::new()).and(batch.read(&[], &mut read)).unwrap();
+        batch.inflate(&mut Inflated::default()).and(batch.read(&[], &mut read)).unwrap();
         assert_eq!(read.len(), written.len());
         for (read, written) in read.iter().zip(&written) {
             assert_eq!(
@@ -159,7 +159,7 @@ fn random_records_come_back_whole_and_damage_is_noticed() {
         let at = random.usize(17..stored.len());
         stored[at] ^= 1 << random.u8(..8);
         let damaged = StoredBatch::split_off(&mut stored.into(), true).unwrap().unwrap();
-        assert!(damaged.inflate(&mut Vec::new()).is_err());
+        assert!(damaged.inflate(&mut Inflated::default()).is_err());
         // With checksums off, anything may come of it but a panic.
         let _ = damaged.read(&[], &mut Vec::new());
     }

@@ -16,15 +16,14 @@ use super::partition::Partition;
 use super::route;
 use super::stream::Stream;
 use super::work::Work;
+use crate::direct::Inflated;
 use crate::record::Record;
-
-const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 
 /// What a thread keeps between pieces of work.
 #[derive(Default)]
 pub struct Decoders {
     by_stream: HashMap<usize, StreamDecoder>,
-    scratch: Vec<u8>,
+    scratch: Inflated,
 }
 
 struct StreamDecoder {
@@ -66,8 +65,6 @@ impl Decoders {
             };
             decoder.decode(&records, &mut chunk)?;
         }
-        self.scratch.clear();
-        self.scratch.shrink_to(KEPT_SCRATCH_BYTES);
         Ok(chunk)
     }
 }

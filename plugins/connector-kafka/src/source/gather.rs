@@ -12,9 +12,9 @@ use crate::librdkafka::{self, Messages};
 use crate::properties::Properties;
 
 const MAX_RECORDS: usize = 8192;
-const MAX_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 3 << 20;
 /// A guess at how much a compressed batch grows.
-const INFLATION: usize = 6;
+const INFLATION: usize = 3;
 /// How many of librdkafka's messages are taken before their size is looked at.
 const MAX_STEP: usize = 512;
 /// How long a record waits for others to join it.

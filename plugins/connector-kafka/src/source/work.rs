@@ -5,7 +5,7 @@ use std::sync::Arc;
 use frazil_core::{Error, Positions, Result};
 
 use super::partition::Partition;
-use crate::direct::StoredBatch;
+use crate::direct::{Inflated, StoredBatch};
 use crate::librdkafka::Messages;
 use crate::record::Record;
 
@@ -26,7 +26,7 @@ pub enum Fetched {
 
 impl Work {
     /// The records, and for each an index into `partitions`. Those that were compressed lie in `scratch`.
-    pub fn open<'a>(&'a self, scratch: &'a mut Vec<u8>) -> Result<(Vec<Record<'a>>, Vec<u32>)> {
+    pub fn open<'a>(&'a self, scratch: &'a mut Inflated) -> Result<(Vec<Record<'a>>, Vec<u32>)> {
         let batches = match &self.fetched {
             Fetched::Messages(messages) => {
                 return Ok((messages.iter().map(Record::from).collect(), self.slots.clone()));
@@ -43,12 +43,12 @@ impl Work {
         let mut bounds = vec![0];
         for (batch, slot) in batches.iter().zip(&self.slots) {
             batch.inflate(scratch).map_err(|cause| unreadable(batch, *slot, cause))?;
-            bounds.push(scratch.len());
+            bounds.push(scratch.bytes().len());
         }
         let declared: usize = batches.iter().map(StoredBatch::count).sum();
         let (mut records, mut slots) = (Vec::with_capacity(declared.min(1 << 16)), Vec::new());
         for ((batch, slot), bounds) in batches.iter().zip(&self.slots).zip(bounds.windows(2)) {
-            let inflated = &scratch[bounds[0]..bounds[1]];
+            let inflated = &scratch.bytes()[bounds[0]..bounds[1]];
             batch.read(inflated, &mut records).map_err(|cause| unreadable(batch, *slot, cause))?;
             slots.resize(records.len(), *slot);
         }
