@@ -104,9 +104,10 @@ impl Opened {
             return position;
         };
         let rows = group.rows.end - group.rows.start;
-        let parts = if group.divisible { (rows + part_rows / 2) / part_rows } else { 1 };
-        let step = rows.div_ceil(parts.max(1));
-        group.rows.end.min(group.rows.start + (position - group.rows.start).next_multiple_of(step))
+        let step = rows.div_ceil(((rows + part_rows / 2) / part_rows).max(1));
+        let even = group.rows.start + (position - group.rows.start).next_multiple_of(step);
+        let mut starts = std::iter::once(&group.rows.start).chain(&group.cuts);
+        starts.find(|start| **start >= even).map_or(group.rows.end, |start| group.rows.end.min(*start))
     }
 
     /// The live rows whose positions are in `range`.

@@ -15,6 +15,8 @@ use crate::read::{Opened, Reader, Rows, Task};
 /// A thread's share of a file: the smaller of this many rows and this many stored bytes.
 const PART_ROWS: u64 = 1 << 19;
 const PART_BYTES: u64 = 16 << 20;
+/// A local file needs no large requests, and smaller parts stay in the processor's cache.
+const LOCAL_PARTS: u64 = 6;
 /// How far a thread may get ahead of the consumer. It is enough for a whole part.
 const BATCHES_AHEAD: usize = 40;
 const MOST_THREADS: usize = 16;
@@ -50,7 +52,9 @@ impl Read {
         let rows = file.record_count();
         let part = match file.file_format() {
             DataFileFormat::Parquet => {
-                PART_ROWS.min(rows.saturating_mul(PART_BYTES) / file.file_size_in_bytes().max(1))
+                let is_local = file.file_path().starts_with('/') || file.file_path().starts_with("file:");
+                let most = PART_ROWS.min(rows.saturating_mul(PART_BYTES) / file.file_size_in_bytes().max(1));
+                if is_local { most / LOCAL_PARTS } else { most }
             }
             DataFileFormat::Orc => rows / file.split_offsets().map_or(1, |stripes| stripes.len().max(1)) as u64,
             _ => rows,

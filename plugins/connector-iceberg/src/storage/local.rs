@@ -1,9 +1,9 @@
 //! The local disk.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -92,12 +92,17 @@ impl Store for Local {
 
     fn read_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let content = on("read", path, |path| {
-            let Some(file) = found(File::open(path))? else { return Ok(None) };
+            let Some(mut file) = found(File::open(path))? else { return Ok(None) };
             if range.end > file.metadata()?.len() {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
-            let mut content = vec![0; range.end.saturating_sub(range.start) as usize];
-            file.read_exact_at(&mut content, range.start)?;
+            // Reading to the end spares the zeroing of the buffer.
+            let length = range.end.saturating_sub(range.start);
+            let mut content = Vec::with_capacity(length as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            if (file.take(length).read_to_end(&mut content)? as u64) < length {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
             Ok(Some(content.into()))
         });
         content?.ok_or_else(|| super::missing(path))

@@ -19,7 +19,7 @@ use super::prune::Bounds;
 use crate::storage::Storage;
 
 /// A batch's most rows, and about its most bytes.
-pub const BATCH_ROWS: usize = 16_384;
+pub const BATCH_ROWS: usize = 32_768;
 const BATCH_BYTES: u64 = 4 << 20;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -28,8 +28,8 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 #[derive(Clone, Debug)]
 pub struct Group {
     pub rows: Range<u64>,
-    /// Whether some of its rows can be decoded without paying for the others.
-    pub divisible: bool,
+    /// The positions, ascending, from which its rows can be decoded without paying for those before.
+    pub cuts: Vec<u64>,
 }
 
 /// Some rows of one group.
@@ -113,11 +113,11 @@ pub fn miscounted() -> Error {
     Error::data("the file is damaged: its columns do not hold as many rows as it says")
 }
 
-/// Groups that follow each other, from their lengths.
-fn consecutive(groups: impl Iterator<Item = (u64, bool)>) -> Vec<Group> {
-    let place = |end: &mut u64, (length, divisible)| {
+/// Groups that follow each other, from their lengths and their cuts, counted from their own first rows.
+fn consecutive(groups: impl Iterator<Item = (u64, Vec<u64>)>) -> Vec<Group> {
+    let place = |end: &mut u64, (length, cuts): (u64, Vec<u64>)| {
         let start = std::mem::replace(end, end.saturating_add(length));
-        Some(Group { rows: start..*end, divisible })
+        Some(Group { rows: start..*end, cuts: cuts.into_iter().map(|cut| start.saturating_add(cut)).collect() })
     };
     groups.scan(0, place).collect()
 }

@@ -33,7 +33,8 @@ pub struct Orc {
 impl Orc {
     pub fn open(mut content: Content) -> Result<Self> {
         let metadata = read_metadata(&mut content).or_invalid()?;
-        let groups = consecutive(metadata.stripe_metadatas().iter().map(|stripe| (stripe.number_of_rows(), false)));
+        let groups =
+            consecutive(metadata.stripe_metadatas().iter().map(|stripe| (stripe.number_of_rows(), Vec::new())));
         let mut file = Self { content, metadata, fields: Fields::empty(), groups };
         let types = file.footer()?.types;
         let options = ArrowSchemaOptions::new().with_timestamp_precision(TimestampPrecision::Microsecond);

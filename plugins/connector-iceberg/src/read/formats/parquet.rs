@@ -47,12 +47,22 @@ impl Parquet {
         }
         let mut file = Self { content, metadata, groups: Vec::new() };
         let groups = file.metadata.metadata().row_groups().iter().enumerate();
-        file.groups = consecutive(groups.map(|(index, group)| (group.num_rows() as u64, file.pages(index).is_some())));
+        file.groups = consecutive(groups.map(|(index, group)| (group.num_rows() as u64, file.cuts(index))));
         Ok(file)
     }
 
     fn pages(&self, group: usize) -> Option<&[OffsetIndexMetaData]> {
         Some(self.metadata.metadata().offset_index()?.get(group)?.as_slice()).filter(|pages| !pages.is_empty())
+    }
+
+    /// Where the pages of a group's largest column start. The other columns' often start there too.
+    fn cuts(&self, group: usize) -> Vec<u64> {
+        let columns =
+            self.metadata.metadata().row_group(group).columns().iter().zip(self.pages(group).unwrap_or_default());
+        let largest = columns.max_by_key(|(chunk, _)| chunk.compressed_size()).map(|(_, pages)| pages.page_locations());
+        let mut cuts: Vec<_> = largest.into_iter().flatten().map(|page| page.first_row_index as u64).collect();
+        cuts.sort_unstable();
+        cuts
     }
 
     /// The bytes of a column that hold the given rows.

@@ -49,7 +49,7 @@ impl Avro {
         let (fields, columns) = schema::parse(text("avro.schema").ok_or_else(damaged)?)?;
         let marker = input.array()?;
         input.read_bytes = BLOCKS_READ_BYTES;
-        Ok(Self { input, codec, marker, fields, columns, groups: consecutive([(rows, false)].into_iter()) })
+        Ok(Self { input, codec, marker, fields, columns, groups: consecutive([(rows, Vec::new())].into_iter()) })
     }
 }
 
