@@ -51,7 +51,7 @@ impl Commit for Pending {
         if let Some(files) = self.open_files.take() {
             // What a failed upload held is gone; only reading the records again brings it back.
             self.progress.data_files = files.finish().map_err(|error| error.retryable(false))?;
-            self.progress.replaced = self.changes.as_mut().map(Changes::settle).unwrap_or_default();
+            self.progress.replaced = self.changes.as_mut().map(Changes::settle).transpose()?.unwrap_or_default();
         }
         let changes_rows =
             !self.progress.data_files.is_empty() || self.changes.as_ref().is_some_and(|changes| !changes.is_empty());
