@@ -20,9 +20,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use frazil_core::{Error, Result};
 use log::LevelFilter;
 
-/// With its feature `override` it also replaces `malloc`, and so serves the plugins and their C libraries.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+/// glibc keeps freed blocks up to the size of the largest that it has seen freed, and returns larger ones to the system.
+/// Freeing one of this size at the start spares every batch the page faults of fresh memory.
+const KEPT_BLOCK_BYTES: usize = 8 << 20;
 
 #[derive(Parser)]
 #[command(version, about, after_help = "Exit status: 0 done or stopped cleanly, 1 failed, 2 bad usage.")]
@@ -72,6 +72,7 @@ enum Command {
 }
 
 fn main() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(KEPT_BLOCK_BYTES)));
     let arguments = Arguments::parse();
     screen::init(arguments.log, arguments.log_format);
     let failed = execute(arguments).inspect_err(|error| screen::error(error)).is_err();
