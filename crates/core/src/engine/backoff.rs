@@ -7,6 +7,8 @@ use crate::{Cancel, Error, ErrorKind, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A writer that waits long after losing a race has more to catch up on, and loses again.
+const LONGEST_PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(500);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// The retries of one call. While they go on, the error shows in the job's progress.
@@ -47,7 +49,8 @@ impl<'a> Backoff<'a> {
             self.progress.edit().troubles.insert(self.subject.clone(), error.message().to_owned());
         }
         let pause = failing.pause.mul_f64(0.5 + fastrand::f64());
-        failing.pause = (failing.pause * 2).min(LONGEST_PAUSE);
+        let longest = if error.kind() == ErrorKind::Conflict { LONGEST_PAUSE_AFTER_CONFLICT } else { LONGEST_PAUSE };
+        failing.pause = (failing.pause * 2).min(longest);
         Ok(pause)
     }
 

@@ -54,7 +54,8 @@ impl Rejections<'_> {
             Some(BadRecords::DeadLetter(stream)) if self.outlets.contains_key(stream) => self.outlets.get(stream),
             _ => {
                 return Err(Error::data(format!("bad record{}", describe(policy, first))).hint(
-                    "mend the record or the schema; or set the source's `format_error_handle_way` to `skip` or `dead_letter`",
+                    "mend the record or the schema; or set the source's `format_error_handle_way` to `skip` or \
+                     `dead_letter` (in SQL, 'json.ignore-parse-errors' skips)",
                 ));
             }
         };

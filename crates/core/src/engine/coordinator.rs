@@ -20,6 +20,8 @@ use super::{Control, Progress};
 use crate::job::{Settings, Step};
 use crate::{Error, ErrorKind, Result};
 
+/// The longest that a member of a shared job holds back after its own commit.
+const LONGEST_COURTESY: Duration = Duration::from_secs(10);
 /// Positions that moved without rows are committed once in this many checkpoint intervals.
 const PROGRESS_INTERVALS: u32 = 6;
 const PARALLEL_COMMITS: usize = 8;
@@ -198,7 +200,10 @@ impl<'a> Coordinator<'a> {
             if let Some(ending) = ending {
                 return Ok(ending);
             }
-            due = (began + settings.checkpoint_interval).max(Instant::now() + settings.checkpoint_min_pause);
+            // A member that committed back to back would leave the others no turn.
+            let courtesy = if settings.scale_out { began.elapsed().min(LONGEST_COURTESY) } else { Duration::ZERO };
+            due = (began + settings.checkpoint_interval)
+                .max(Instant::now() + settings.checkpoint_min_pause.max(courtesy));
         }
     }
 
