@@ -47,7 +47,7 @@ def test_an_appended_table_goes_on_from_the_group(reader, frazil, topic, table, 
     cut_over(reader, topic, f"From {engine}")
 
     table.assert_rows(BEFORE + AFTER, order_by="kwh")
-    audit = frazil("audit", "-c", "meters.conf", status=1).stdout
+    audit = frazil("audit", "-c", "meters.conf").stdout
     assert "4 rows that no record explains" in audit
     assert [line.split()[1:] for line in audit.splitlines() if topic.name in line] == [["1", "0", "0", "0", "0"]] * 2
 

@@ -34,7 +34,7 @@ fn describe(audit: &Audit) -> Result<String, std::fmt::Error> {
         )?;
     }
     if audit.unexplained_rows > 0 {
-        let excuse = if audit.is_clean() { "; they may be of records out of reach, or of another job" } else { "" };
+        let excuse = if audit.is_clean() { "; they may be of records out of reach, or of another writer" } else { "" };
         writeln!(text, "  {} that no record explains{excuse}", counted(audit.unexplained_rows, "row"))?;
     }
     Ok(text)

@@ -30,6 +30,9 @@ pub struct LedgerEntry {
     pub positions: Positions,
     /// The offsets at which the job first started, where they are not 0. An audit begins there.
     pub starts: BTreeMap<String, i64>,
+    /// The target had rows before the job first started. An audit expects rows that no record explains.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherited_rows: bool,
 }
 
 /// A change to one owner's positions.
@@ -109,6 +112,7 @@ impl Ledger {
             entry.epoch = update.new.epoch;
             entry.transforms.clone_from(&update.new.transforms);
             entry.positions.extend(update.new.positions.clone());
+            entry.inherited_rows |= update.new.inherited_rows;
             entry.starts.extend(update.new.starts.clone());
             entry.starts.retain(|split, _| !update.released.contains(split));
             entry.positions.retain(|split, _| !update.released.contains(split));
@@ -148,6 +152,8 @@ struct StoredEntry {
     transforms: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     starts: BTreeMap<String, i64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    inherited_rows: bool,
     logs: Vec<StoredLog>,
 }
 
@@ -170,7 +176,8 @@ impl From<Ledger> for StoredLedger {
                 log.offsets.insert(split, position.offset);
             }
             let logs = logs.into_iter().map(|(id, log)| StoredLog { id, ..log }).collect();
-            StoredEntry { owner, epoch: entry.epoch, transforms: entry.transforms, starts: entry.starts, logs }
+            let LedgerEntry { epoch, transforms, starts, inherited_rows, .. } = entry;
+            StoredEntry { owner, epoch, transforms, starts, inherited_rows, logs }
         });
         Self { version: FORMAT_VERSION, jobs: jobs.collect() }
     }
@@ -186,7 +193,8 @@ impl From<StoredLedger> for Ledger {
                     positions.insert(split, Position { offset, log_id: log.id.clone(), cursor });
                 }
             }
-            (job.owner, LedgerEntry { epoch: job.epoch, transforms: job.transforms, positions, starts: job.starts })
+            let StoredEntry { owner, epoch, transforms, starts, inherited_rows, .. } = job;
+            (owner, LedgerEntry { epoch, transforms, positions, starts, inherited_rows })
         });
         Self(entries.collect())
     }

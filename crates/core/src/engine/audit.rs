@@ -25,7 +25,8 @@ pub struct Audit {
     pub splits: BTreeMap<String, SplitAudit>,
     /// Rows of the target that no record which was read explains.
     pub unexplained_rows: u64,
-    /// Whether other jobs keep positions there too, so that unexplained rows are to be expected.
+    /// Whether it had rows before the job began, or other jobs keep positions there too, so that unexplained rows are
+    /// to be expected.
     pub has_other_writers: bool,
 }
 
@@ -92,7 +93,8 @@ pub fn audit(job: &Job, registry: &Registry, options: &RunOptions) -> Result<Vec
             let Some(report) = target.sink.command("end_audit", Value::Null)? else { continue };
             let mut audit: Audit = serde_json::from_value(report).map_err(Error::other)?;
             audit.target.clone_from(&target.info.target);
-            audit.has_other_writers = target.ledger.entries().any(|(owner, _)| !scope.owners.contains(owner));
+            audit.has_other_writers =
+                target.ledger.entries().any(|(owner, entry)| entry.inherited_rows || !scope.owners.contains(owner));
             out_of_reach
                 .iter()
                 .for_each(|(split, count)| audit.splits.entry(split.clone()).or_default().out_of_reach = *count);

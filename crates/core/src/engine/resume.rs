@@ -129,6 +129,7 @@ fn tracks(
                 epoch,
                 transforms: transforms.clone(),
                 starts: BTreeMap::new(),
+                inherited_rows: false,
             },
         )
     };
@@ -169,6 +170,7 @@ fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: S
             }
             None if stored.has_rows && !target.info.replaces_data && info.resumable => {
                 log::warn!("{name} has rows but no positions of this job; what it has of {} may repeat", info.subject);
+                target.tracks.entry(index).and_modify(|track| track.inherited_rows = true);
             }
             _ => {}
         }

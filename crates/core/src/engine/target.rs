@@ -27,6 +27,7 @@ pub struct Track {
     pub transforms: Option<String>,
     /// Set if the target begins to hold the source in this run.
     pub starts: BTreeMap<String, i64>,
+    pub inherited_rows: bool,
 }
 
 pub struct Target {
@@ -123,6 +124,7 @@ impl Target {
                 transforms: track.transforms.clone(),
                 positions: moved,
                 starts: track.starts.clone(),
+                inherited_rows: track.inherited_rows,
             };
             let expected = (!self.replace).then(|| self.ledger.get(&track.owner).cloned().unwrap_or_default());
             Some(LedgerUpdate::new(track.owner.clone(), expected, new))

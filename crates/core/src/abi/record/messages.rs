@@ -295,7 +295,8 @@ impl Record {
         let owner = Owner { identity: text(), source: text() };
         self.object(owner.clone());
         let positions = [(text(), Position { offset: 1, log_id: some(), cursor: some() })].into();
-        let new = LedgerEntry { epoch: 1, transforms: some(), positions, starts: [(text(), 1)].into() };
+        let new =
+            LedgerEntry { epoch: 1, transforms: some(), positions, starts: [(text(), 1)].into(), inherited_rows: true };
         self.object(new.clone());
         self.object(Ledger::default().advanced(&[LedgerUpdate::new(owner.clone(), None, new.clone())]).unwrap());
         self.object(LedgerUpdate { owner, expected: Some(LedgerEntry::default()), new, released: texts() });
