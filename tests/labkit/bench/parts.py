@@ -8,11 +8,11 @@ from pathlib import Path
 
 from .. import HOME, services, workloads
 from ..workloads import BACKLOG, ORDERS, WORKLOADS
-from . import OURS, Failure, chart, comparison, endurance, landing, scan_peer, scans, streams, topics
+from . import OURS, Failure, chart, comparison, endurance, landing, limit, scan_peer, scans, streams, topics
 from .engines import ENGINES
 from .results import Results
 
-DEFAULT_PARTS = ["land", "heap", "growth", "idle", "latency"]
+DEFAULT_PARTS = ["land", "heap", "growth", "limit", "idle", "latency"]
 DEFAULT_WORKLOADS = ["orders", "baskets", "upserts", "s3"]
 PEERS = [name for name in ENGINES if name != OURS]
 HEAP_RECORDS = ORDERS.records // 10
@@ -48,6 +48,7 @@ PARTS = {
         comparison.heap_table,
     ),
     "growth": Part(lambda r, o: landing.growth(r, o.records or ORDERS.records), comparison.growth_table),
+    "limit": Part(lambda r, o: limit.measure(r, o.records), limit.table),
     "idle": Part(lambda r, o: streams.idle(r, o.seconds or 30), streams.idle_table),
     "latency": Part(lambda r, o: streams.latency(r, o.seconds or 30), streams.latency_table),
     "scan": Part(
