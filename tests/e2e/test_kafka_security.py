@@ -130,7 +130,7 @@ unsecuredLoginStringClaim_sub="broker" unsecuredLoginStringClaim_scope="all" uns
         wait_for(listens, "the secure broker", every=0.2)
         kafka = Kafka(listeners["PLAINTEXT"])
         yield Broker(folder, listeners, kafka)
-        del kafka.admin  # or it would go on knocking
+        kafka.close()
     finally:
         server.kill()
         server.wait()
@@ -174,9 +174,16 @@ def refusal(frazil, source: Block, *secrets: str) -> str:
     return log
 
 
+def assert_readable(frazil, source: Block) -> None:
+    """Both ways of fetching get in, and direct fetching does not need librdkafka's help."""
+    for direct in (True, False):
+        job = frazil.run(frazil.job(source | {"direct_fetch": direct}, CONSOLE))
+        assert (job.rows, "librdkafka fetches" in job.stderr) == ([{"id": 1}], not direct), job.stderr
+
+
 def test_sasl_over_tls_with_pasted_java_properties(frazil, broker):
     for config in (broker.sasl("PLAIN", plain(PASSWORD)), broker.sasl("SCRAM-SHA-512", scram(SCRAM_PASSWORD))):
-        assert frazil.read(broker.source("SASL_SSL", config)) == [{"id": 1}]
+        assert_readable(frazil, broker.source("SASL_SSL", config))
 
 
 def test_a_wrong_password_says_so(frazil, broker):
@@ -191,18 +198,18 @@ def test_secrets_come_from_the_environment_or_a_file(frazil, broker):
     assert frazil.run(job, env={"KAFKA_PASSWORD": PASSWORD}).rows == [{"id": 1}]
 
     secret = frazil.write("secret", PASSWORD + "\r\n")
-    assert frazil.read(broker.source("SASL_SSL", config | {"sasl.password": f"file:{secret}"})) == [{"id": 1}]
+    assert_readable(frazil, broker.source("SASL_SSL", config | {"sasl.password": f"file:{secret}"}))
 
     lines = [f"{name}={value}" for name, value in broker.sasl("SCRAM-SHA-512", scram(SCRAM_PASSWORD)).items()]
     properties = frazil.write(
         "client.properties", "\ufeff" + "\r\n".join(lines).replace(" required", " \\\r\n required")
     )
-    assert frazil.read(broker.source("SASL_SSL", {}) | {"kafka.config_file": str(properties)}) == [{"id": 1}]
+    assert_readable(frazil, broker.source("SASL_SSL", {}) | {"kafka.config_file": str(properties)})
 
 
 def test_mutual_tls(frazil, broker):
     config = broker.trust | {"security.protocol": "SSL"}
-    assert frazil.read(broker.source("SSL", config | broker.identity)) == [{"id": 1}]
+    assert_readable(frazil, broker.source("SSL", config | broker.identity))
     assert "wants a client certificate" in refusal(frazil, broker.source("SSL", config))
 
 
@@ -211,7 +218,7 @@ def test_trust_stores(frazil, broker):
         trust = {"ssl.truststore.location": f"{broker.folder}/{store}", "ssl.truststore.password": password}
         return broker.source("SASL_SSL", broker.sasl("PLAIN", plain(PASSWORD)) | trust)
 
-    assert frazil.read(source("broker.pem")) == [{"id": 1}]
+    assert_readable(frazil, source("broker.pem"))
     assert "certificate is not trusted" in refusal(frazil, source("client.pem"))
     assert "check `ssl.truststore.password`" in refusal(frazil, source("trust.p12", "not-it-1"), "not-it-1")
 
@@ -230,7 +237,7 @@ def test_oidc(frazil, broker, provider):
         }
         return broker.source("SASL_SSL", broker.sasl("OAUTHBEARER", oauth(secret)) | endpoint)
 
-    assert frazil.read(source(CLIENT_SECRET)) == [{"id": 1}]
+    assert_readable(frazil, source(CLIENT_SECRET))
     assert "401 Unauthorized: invalid_client" in refusal(frazil, source("not-it-1"), "not-it-1")
 
     provider.life, issued = 6, len(provider.tokens)
@@ -254,7 +261,7 @@ def test_the_sink_logs_in_and_uses_a_topic_that_the_broker_creates(frazil, broke
     sink = {name: source[name] for name in ("plugin_name", "bootstrap.servers", "kafka.config")}
     sink |= {"topic": copy, "semantics": "EXACTLY_ONCE"}
     frazil.run(frazil.job(source, sink))
-    assert frazil.read(source | {"topic": copy}) == [{"id": 1}]
+    assert_readable(frazil, source | {"topic": copy})
 
     log = frazil.fails(frazil.job(source, sink | {"kafka.config": broker.sasl("PLAIN", plain("not-it-1"))}))
     assert "refused the credentials" in log

@@ -4,11 +4,13 @@ import base64
 import json
 import os
 import random
+import signal
 import time
 
 import pytest
 
 from harness import unique, wait_for
+from harness.broker import SINGLE_NODE, Broker
 from harness.runner import CONSOLE, STREAMING
 
 ID = {"id": "int"}
@@ -110,6 +112,31 @@ def test_interleaved_transactions_read_the_same_both_ways(frazil, kafka, isolati
         # The last markers are written after their transactions have ended.
         wait_for(lambda source=source: len(frazil.read(source)) >= len(expected))
         assert ids(frazil.read(source)) == expected
+
+
+def test_a_log_that_lost_its_end_and_grew_again_stops_the_job(frazil):
+    """As after an unclean election. The job's offset exists again, so only the leader's epoch shows the loss."""
+    broker = Broker(frazil, SINGLE_NODE)
+    topic = broker.topic()
+    logs = frazil.folder / "broker"
+    segment = logs / f"{topic.name}-0" / f"{0:020}.log"
+    topic.produce({"id": number} for number in range(5))
+    kept_bytes = segment.stat().st_size
+    topic.produce({"id": number} for number in range(5, 10))
+    job = frazil.start(frazil.job(topic.source(ID), CONSOLE, STREAMING))
+    job.wait_for(lambda: len(job.rows) == 10)
+
+    def lose_the_end():
+        os.truncate(segment, kept_bytes)
+        for stale in (logs / ".kafka_cleanshutdown", *logs.glob("*-checkpoint"), *segment.parent.glob("*.snapshot")):
+            stale.unlink()
+
+    job.child.send_signal(signal.SIGSTOP)
+    broker.restart(lose_the_end)
+    topic.produce({"id": number} for number in range(100, 120))
+    job.child.send_signal(signal.SIGCONT)
+    job.wait(1)
+    assert "truncated at offset 5" in job.stderr and ids(job.rows) == list(range(10))
 
 
 def test_a_property_that_only_librdkafka_knows_is_left_to_it(frazil, kafka):

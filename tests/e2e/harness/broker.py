@@ -3,6 +3,7 @@
 import random
 import signal
 import socket
+from collections.abc import Callable
 
 from labkit.services import kafka_tool
 
@@ -39,9 +40,10 @@ class Broker(Kafka):
         super().__init__(f"127.0.0.1:{self._port}")
         self.admin.list_topics(timeout=120)
 
-    def restart(self) -> None:
+    def restart(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         self._process.child.send_signal(signal.SIGTERM)
         self._process.wait(None)
+        meanwhile()
         self._start()
 
     def _start(self) -> None:
