@@ -98,3 +98,14 @@ impl<R: Read> Read for Limited<R> {
         Ok(count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_content_is_refused() {
+        let error = io::copy(&mut Limited::new(io::repeat(0)), &mut io::sink()).unwrap_err();
+        assert_eq!(error.to_string(), "it is larger than 2 GiB");
+    }
+}
