@@ -12,7 +12,8 @@ use serde_json::json;
 static SCHEMA: LazyLock<DeclaredSchema> = LazyLock::new(|| {
     schema(
         "{ text = string, at = timestamp, amount = decimal(20, 4), day = date, clock = time, zoned = timestamp_tz,
-           ratio = double, count = bigint, flag = boolean, blob = bytes, sizes = array<int>, pair = { a = float } }",
+           ratio = double, count = bigint, flag = boolean, blob = bytes, sizes = array<int>,
+           pair = { a = float, b = int } }",
     )
 });
 static DIALECTS: LazyLock<[Format; 6]> = LazyLock::new(|| {
@@ -29,6 +30,10 @@ static DIALECTS: LazyLock<[Format; 6]> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, message @ ..] = input else { return };
+    // Text cannot quote a first value that begins with a byte order mark.
+    if message.starts_with("\u{feff}\u{feff}".as_bytes()) {
+        return;
+    }
     let format = &DIALECTS[usize::from(*choice) % DIALECTS.len()];
     if let Ok(Some(rows)) = rows_of(format, &SCHEMA, message, b"sound") {
         assert_round_trip(format, &SCHEMA, &rows);

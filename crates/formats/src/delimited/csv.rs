@@ -114,7 +114,9 @@ impl Csv {
         let (cell, Quoting { quote, escape, .. }) = (&self.cell[..], &self.quoting);
         let is_special = |byte: &u8| matches!(byte, b'\n' | b'\r') || self.cells.separators[0].contains(byte);
         let is_escaped = |byte: &u8| [*quote, *escape].contains(&Some(*byte));
-        let is_misread = cell.is_empty() || cell == self.cells.null || cell[0] == b'#' || cell.trim_ascii() != cell;
+        // At the start of a message, a reader would skip these.
+        let starts_with_mark = cell.starts_with(b"#") || cell.starts_with(crate::BYTE_ORDER_MARK);
+        let is_misread = cell.is_empty() || cell == self.cells.null || starts_with_mark || cell.trim_ascii() != cell;
         match (quote, escape) {
             _ if matches!(value, Value::Null) => out.extend_from_slice(cell),
             (Some(quote), _) if is_misread || cell.iter().any(|byte| is_special(byte) || is_escaped(byte)) => {
@@ -123,8 +125,12 @@ impl Csv {
                 out.push(*quote);
             }
             (_, Some(escape)) => {
-                let prefix = |byte| (is_special(byte) || is_escaped(byte)).then_some(*escape);
-                cell.iter().for_each(|byte| out.extend(prefix(byte).into_iter().chain([*byte])));
+                for (index, byte) in cell.iter().enumerate() {
+                    if is_special(byte) || is_escaped(byte) || (index == 0 && starts_with_mark) {
+                        out.push(*escape);
+                    }
+                    out.push(*byte);
+                }
             }
             _ if cell.iter().any(is_special) => {
                 return Err(Fault::new(format!("\"{}\" needs quotes, but `quote_character` is empty", excerpt(cell))));

@@ -70,6 +70,19 @@ fn csv_options_apply() {
 }
 
 #[test]
+fn csv_keeps_a_value_that_starts_like_a_comment_or_a_byte_order_mark() {
+    let schema = schema(&[("a", Text)]);
+    for quote in ["\"", ""] {
+        let options =
+            json!({"format": "csv", "quote_character": quote, "escape_character": "\\", "allow_comments": true});
+        for value in ["#1", "\u{feff}", "\u{feff}x"] {
+            let rows = decode(&Format::json(), &schema, &[json!({"a": value}).to_string()]).parts.remove(0).rows;
+            assert_round_trip(&format(options.clone()), &schema, &rows);
+        }
+    }
+}
+
+#[test]
 fn random_rows_survive_text_and_csv() {
     let plain = Limits { gaps: false, alphabet: "abc \"\n\té😀", ..ANYTHING };
     assert_holds_random_tables(&format(json!({"format": "text"})), plain);
