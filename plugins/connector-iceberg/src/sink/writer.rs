@@ -90,7 +90,7 @@ impl Writer {
                 let mut locations = vec![Location::default(); accepted.rows.num_rows()];
                 self.files.write(&accepted.rows, memory.writers(), |row, location| locations[row] = location)?;
                 note(changes, &accepted, locations);
-                changes.make_room()?;
+                changes.make_room(memory.changes())?;
                 written.checkpoint_soon = changes.memory_bytes() > memory.changes();
             }
         }

@@ -1,7 +1,7 @@
 //! The last word on each key within one checkpoint.
 
-use frazil_core::Result;
-use roaring::RoaringTreemap;
+use frazil_core::{Error, Result};
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::{BUCKETS, Keyed, sort};
 use crate::workers;
@@ -12,6 +12,7 @@ const DELETED: u32 = u32::MAX >> 1;
 /// Set in a file's number: a delete with no ordering value came before, so the committed row goes whatever its rank.
 const OVERRIDES: u32 = !DELETED;
 const SMALLEST_BUCKET: usize = 64;
+const LARGE_BUCKET: usize = 512;
 /// The rank of a row whose split or ordering value is not known.
 pub(super) const UNRANKED: i64 = i64::MIN;
 
@@ -64,12 +65,21 @@ impl Changes {
     }
 
     /// Folds the buckets that have reached their limit. Call it after each batch.
-    pub fn make_room(&mut self) -> Result<()> {
+    pub fn make_room(&mut self, budget_bytes: usize) -> Result<()> {
         if self.buckets.iter().zip(&self.limits).all(|(bucket, limit)| bucket.len() <= *limit) {
             return Ok(());
         }
         // Those that are nearly full go along, so that there is work for several threads.
-        self.fold_where(|length, limit| length > limit - limit / 32, true)
+        let share = budget_bytes / BUCKETS / size_of::<Keyed>();
+        for index in self.fold_where(|length, limit| length > limit - limit / 32)? {
+            let (bucket, limit) = (&mut self.buckets[index], &mut self.limits[index]);
+            *limit = (*limit).max(bucket.len() + bucket.len() / 3 + SMALLEST_BUCKET);
+            // A large bucket gets its whole share at once. Growing by steps would leave holes as large as the buckets.
+            if *limit > LARGE_BUCKET {
+                bucket.reserve((share + share / 4).max(*limit) - bucket.len());
+            }
+        }
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,32 +92,30 @@ impl Changes {
 
     /// Leaves one change for each key, and returns the rows that lost, by file.
     pub fn settle(&mut self) -> Result<Vec<RoaringTreemap>> {
-        self.fold_where(|length, _| length > 1, false)?;
+        self.fold_where(|length, _| length > 1)?;
         self.buckets.iter_mut().for_each(Vec::shrink_to_fit);
         let rows = |words: Vec<u64>| {
             let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
-            RoaringTreemap::from_bitmaps([(0, roaring::RoaringBitmap::from_lsb0_bytes(0, &bytes))])
+            // The crate keeps a block of exactly 4,096 bits in a form that it serialises wrongly, so it is built again.
+            let rebuilt = RoaringBitmap::from_sorted_iter(RoaringBitmap::from_lsb0_bytes(0, &bytes));
+            Ok(RoaringTreemap::from_bitmaps([(0, rebuilt.map_err(Error::other)?)]))
         };
-        Ok(std::mem::take(&mut self.replaced).into_iter().map(rows).collect())
+        workers::map(std::mem::take(&mut self.replaced), rows)
     }
 
-    /// `is_due` is told a bucket's length and limit.
-    fn fold_where(&mut self, is_due: impl Fn(usize, usize) -> bool, more_follow: bool) -> Result<()> {
-        let due = self.buckets.iter_mut().zip(&mut self.limits).filter(|(bucket, limit)| is_due(bucket.len(), **limit));
-        let mut due: Vec<_> = due.collect();
-        let folded = workers::map(due.iter_mut().collect(), |(bucket, _)| Ok(fold(bucket, self.ordered)))?;
-        for (bucket, limit) in due.into_iter().filter(|_| more_follow) {
-            *limit = (*limit).max(bucket.len() + bucket.len() / 3 + SMALLEST_BUCKET);
-            // Growing in few steps leaves the allocator few holes.
-            if bucket.capacity() < *limit + *limit / 8 {
-                bucket.reserve_exact(3 * *limit);
-            }
-        }
-        for (lost, crossed_splits) in folded {
-            self.crossed_splits |= crossed_splits;
+    /// `is_due` is told a bucket's length and limit. Returns the buckets that were folded.
+    fn fold_where(&mut self, is_due: impl Fn(usize, usize) -> bool) -> Result<Vec<usize>> {
+        let due =
+            self.buckets.iter_mut().enumerate().filter(|(index, bucket)| is_due(bucket.len(), self.limits[*index]));
+        let mut indices = Vec::new();
+        for (index, (lost, crossed)) in
+            workers::map(due.collect(), |(index, bucket)| Ok((index, fold(bucket, self.ordered))))?
+        {
+            self.crossed_splits |= crossed;
             lost.into_iter().for_each(|at| self.mark_replaced(at));
+            indices.push(index);
         }
-        Ok(())
+        Ok(indices)
     }
 
     fn mark_replaced(&mut self, Location { file, row }: Location) {
@@ -137,4 +145,25 @@ fn fold(bucket: &mut Vec<Keyed>, ordered: bool) -> (Vec<Location>, bool) {
         true
     });
     (lost, crossed_splits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replaced_rows_survive_serialising_at_the_size_where_a_block_changes_form() {
+        for count in 4095..=4097 {
+            let mut changes = Changes::new(false);
+            for row in 0..2 * count {
+                let key = u64::from(row / 2).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                changes.note([key, 0], Some(0), Some(Location { file: 0, row }));
+                changes.make_room(1 << 20).unwrap();
+            }
+            let mut bytes = Vec::new();
+            changes.settle().unwrap()[0].serialize_into(&mut bytes).unwrap();
+            let read = RoaringTreemap::deserialize_from(bytes.as_slice()).unwrap();
+            assert!(read.iter().eq((0..u64::from(count)).map(|key| 2 * key)), "{count}");
+        }
+    }
 }
