@@ -90,12 +90,15 @@ impl StoredBatch {
         Ok(matches!(records.first().and_then(|marker| marker.key), Some([_, _, 0, 0, ..])))
     }
 
+    pub fn check(&self) -> Result<(), String> {
+        let checksum = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &self.bytes[ATTRIBUTES..]) as u32;
+        let is_damaged = self.checks_crc && checksum() != self.int(CRC) as u32;
+        if is_damaged { Err("its checksum is wrong".to_owned()) } else { Ok(()) }
+    }
+
     /// Checks the batch and, if it is compressed, appends its records' bytes to `out`.
     pub fn inflate(&self, out: &mut Inflated) -> Result<(), String> {
-        let checksum = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &self.bytes[ATTRIBUTES..]) as u32;
-        if self.checks_crc && checksum() != self.int(CRC) as u32 {
-            return Err("its checksum is wrong".to_owned());
-        }
+        self.check()?;
         out.append(self.bytes[ATTRIBUTES + 1] & CODEC, &self.bytes[RECORDS..])
             .map_err(|error| format!("it cannot be decompressed: {error}"))
     }

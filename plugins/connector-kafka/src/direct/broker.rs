@@ -65,8 +65,15 @@ impl Wanted {
         }
     }
 
-    pub(super) fn follow(&mut self, leader_epoch: i32) {
+    /// False if the news is older than what is known, as that of a broker which is cut off may be.
+    pub(super) fn follow(&mut self, leader_epoch: i32) -> bool {
+        // A recreated topic counts from 0 again, so the doubt ends.
+        let doubts = self.failing_since.is_none_or(|since| since.elapsed() < LEADER_CHECK);
+        if doubts && (0..self.leader_epoch).contains(&leader_epoch) {
+            return false;
+        }
         self.unconfirmed |= std::mem::replace(&mut self.leader_epoch, leader_epoch) != leader_epoch;
+        true
     }
 
     fn fail(&mut self, unreachable: Option<String>) {
@@ -93,7 +100,11 @@ impl Wanted {
     ) -> Result<(), Trouble> {
         check(data.error_code)?;
         let partition = self.index;
-        if data.diverging_epoch.end_offset >= 0 {
+        if data.preferred_read_replica.0 >= 0 {
+            return Err(Trouble::unusual("a broker sends its readers to a follower"));
+        }
+        // A leader that only lacks our epoch, as after compaction, names an offset that we have not passed.
+        if (0..self.next).contains(&data.diverging_epoch.end_offset) {
             events.push(Event::Truncated { partition, offset: data.diverging_epoch.end_offset });
             self.end = self.next;
             return Ok(());
@@ -116,13 +127,18 @@ impl Wanted {
             if batch.is_marker() && !aborted.is_empty() && batch.is_abort_marker().map_err(Trouble::Unusual)? {
                 aborted.remove(&batch.producer_id());
             }
+            let is_aborted = batch.is_transactional() && aborted.contains(&batch.producer_id());
+            let is_read = !batch.is_marker() && !is_aborted && batch.count() > 0 && batch.wanted.end > self.next;
+            // The thread that decodes a batch checks it. One that is passed over must not be so for a damaged header.
+            if !is_read {
+                batch.check().map_err(|cause| Trouble::Unusual(format!("a batch cannot be read: {cause}")))?;
+            }
             if batch.wanted.end <= self.next {
                 continue;
             }
-            let is_aborted = batch.is_transactional() && aborted.contains(&batch.producer_id());
             batch.wanted = self.next..self.end.min(batch.wanted.end);
             (self.next, self.batch_epoch) = (batch.wanted.end, batch.leader_epoch());
-            let batch = Some(batch).filter(|batch| !batch.is_marker() && !is_aborted && batch.count() > 0);
+            let batch = is_read.then_some(batch);
             events.push(Event::Fetched { partition, next: self.next, batch });
         }
         Ok(())
@@ -174,7 +190,7 @@ impl Broker {
         while self.take_assigned(assigned) {
             let (mut events, mut lost) = (Vec::new(), Vec::new());
             match self.fetch() {
-                Ok(reply) => self.sort_out(reply, &mut events, &mut lost)?,
+                Ok(reply) => self.sort_out(reply, &mut events, &mut lost),
                 Err(Trouble::Passing(cause)) => {
                     let (host, port) = &self.address;
                     let cause = format!("cannot reach the Kafka broker {host}:{port}: {cause}");
@@ -229,17 +245,12 @@ impl Broker {
     }
 
     /// Moves the partitions that need another leader to `lost`, and those that got records to the back.
-    fn sort_out(
-        &mut self,
-        reply: FetchResponse,
-        events: &mut Vec<Event>,
-        lost: &mut Vec<Wanted>,
-    ) -> Result<(), String> {
+    fn sort_out(&mut self, reply: FetchResponse, events: &mut Vec<Event>, lost: &mut Vec<Wanted>) {
         let mut parts = HashMap::new();
         for topic in reply.responses {
             parts.extend(topic.partitions.into_iter().map(|data| ((topic.topic.clone(), data.partition_index), data)));
         }
-        let mut served = Vec::new();
+        let (mut served, mut unusual) = (Vec::new(), None);
         for mut wanted in std::mem::take(&mut self.partitions) {
             let (before, part) = (wanted.next, parts.remove(&(wanted.topic.clone(), wanted.number)));
             match part.map_or(Ok(()), |data| wanted.take(data, &self.dialer.settings, events)) {
@@ -250,10 +261,11 @@ impl Broker {
                     wanted.fail(None);
                     lost.push(wanted);
                 }
-                Err(Trouble::Unusual(cause)) => return Err(cause),
+                Err(Trouble::Unusual(cause)) => unusual = Some(cause),
             }
         }
         self.partitions.extend(served);
-        Ok(())
+        // It comes last, since the other partitions may have news, such as a truncation, that librdkafka cannot get.
+        events.extend(unusual.map(Event::GaveUp));
     }
 }

@@ -112,11 +112,8 @@ impl Leaders {
         for mut wanted in partitions {
             let found = leaders.get(&(Some(wanted.topic.clone()), wanted.number));
             match found.and_then(|found| Some((addresses.get(&found.leader_id)?, found.leader_epoch))) {
-                Some((address, epoch)) => {
-                    wanted.follow(epoch);
-                    by_leader.entry(address).or_default().push(wanted);
-                }
-                None => leaderless.push(wanted),
+                Some((address, epoch)) if wanted.follow(epoch) => by_leader.entry(address).or_default().push(wanted),
+                _ => leaderless.push(wanted),
             }
         }
         for (address, partitions) in by_leader {

@@ -121,11 +121,30 @@ fn a_diverged_log_is_reported_and_not_read() {
 }
 
 #[test]
+fn a_leader_that_only_lacks_our_epoch_has_truncated_nothing() {
+    let unknown = EpochEndOffset::default().with_epoch(2).with_end_offset(6);
+    assert!(!matches!(
+        events(reply(&[]).with_diverging_epoch(unknown), 6..99, "read_committed").unwrap()[..],
+        [Event::Truncated { .. }]
+    ));
+}
+
+#[test]
+fn news_of_an_earlier_leader_is_not_followed() {
+    let mut wanted = Wanted::new(0, "topic", 0, 0, None);
+    assert_eq!([4, 3, 4, 5].map(|epoch| wanted.follow(epoch)), [true, false, true, true]);
+}
+
+#[test]
 fn a_moved_leader_passes_and_other_faults_go_to_librdkafka() {
     let fault = |data| events(data, 0..9, "read_committed").err().unwrap();
     let (not_leader, out_of_range) = (6, 1);
     assert!(matches!(fault(PartitionData::default().with_error_code(not_leader)), Trouble::Passing(_)));
     assert!(matches!(fault(PartitionData::default().with_error_code(out_of_range)), Trouble::Unusual(_)));
+    assert!(matches!(fault(PartitionData::default().with_preferred_read_replica(2.into())), Trouble::Unusual(_)));
+    let mut taken_for_a_marker = batch(0..1, PLAIN);
+    taken_for_a_marker[22] |= 0x20;
+    assert!(matches!(fault(reply(&[taken_for_a_marker])), Trouble::Unusual(_)));
     let mut old_format = batch(0..1, PLAIN);
     old_format[16] = 1;
     assert!(matches!(fault(reply(&[old_format])), Trouble::Unusual(_)));
@@ -139,7 +158,7 @@ fn random_records_come_back_whole_and_damage_is_noticed() {
         let written: Vec<_> = (0..5)
             .map(|number| {
                 let headers = (0..number).map(|name| (name.to_string().into(), bytes())).collect();
-                records::Record { key: bytes(), value: bytes(), headers, ..record(1 << 33 | number * 100, PLAIN) }
+                records::Record { key: bytes(), value: bytes(), headers, ..record((1 << 33) + number * 100, PLAIN) }
             })
             .collect();
         let mut stored = encode(&written);
