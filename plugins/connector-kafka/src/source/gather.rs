@@ -1,5 +1,6 @@
 //! Cutting what is fetched into pieces of [`Work`].
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use frazil_core::{Error, Result};
@@ -13,8 +14,8 @@ use crate::properties::Properties;
 
 const MAX_RECORDS: usize = 8192;
 const MAX_BYTES: usize = 3 << 20;
-/// A guess at how much a compressed batch grows.
-const INFLATION: usize = 3;
+/// How much compressed batches are taken to grow, until some have been decoded.
+const FIRST_INFLATION: usize = 256;
 /// How many of librdkafka's messages are taken before their size is looked at.
 const MAX_STEP: usize = 512;
 /// How long a record waits for others to join it.
@@ -28,6 +29,10 @@ pub struct Gatherer {
     /// Why librdkafka is to take over, once the open piece has been handed on.
     handover: Option<String>,
     properties: Properties,
+    /// How much compressed batches have grown of late. Too low a guess would make pieces huge.
+    inflation: usize,
+    /// The compressed bytes of each piece that has yet to be decoded.
+    undecoded: VecDeque<usize>,
 }
 
 /// The piece that is being gathered.
@@ -36,6 +41,7 @@ struct Open {
     slots: Vec<u32>,
     records: usize,
     bytes: usize,
+    compressed_bytes: usize,
     /// When it got its first record or position.
     began: Option<Instant>,
 }
@@ -81,7 +87,15 @@ impl Gatherer {
             false => Err("`direct_fetch` is false".to_owned()),
         };
         let intake = direct.or_else(|reason| Intake::librdkafka(properties, &tally.cursors, &reason))?;
-        Ok(Self { tally, open: Open::default(), intake, handover: None, properties: properties.clone() })
+        let (open, properties, undecoded) = (Open::default(), properties.clone(), VecDeque::new());
+        Ok(Self { tally, open, intake, handover: None, properties, inflation: FIRST_INFLATION, undecoded })
+    }
+
+    /// Hears how many bytes the oldest piece held. The guess rises at once, and falls by halves.
+    pub fn decoded(&mut self, bytes: usize) {
+        if let Some(compressed @ 1..) = self.undecoded.pop_front() {
+            self.inflation = bytes.div_ceil(compressed).max(self.inflation / 2).max(1);
+        }
     }
 
     /// A piece that is full or has lingered enough, if there is one by `deadline`.
@@ -118,7 +132,9 @@ impl Gatherer {
                         if let Some(batch) = batch {
                             open.slots.push(slot);
                             open.records += batch.count();
-                            open.bytes += batch.stored_bytes() * if batch.is_compressed() { INFLATION } else { 1 };
+                            let compressed = if batch.is_compressed() { batch.stored_bytes() } else { 0 };
+                            open.compressed_bytes += compressed;
+                            open.bytes += batch.stored_bytes().max(compressed * self.inflation);
                             batches.push(batch);
                         }
                     }
@@ -162,6 +178,7 @@ impl Gatherer {
             }
         };
         let (partitions, positions) = self.tally.close();
+        self.undecoded.push_back(self.open.compressed_bytes);
         Some(Work { fetched, slots: std::mem::take(&mut self.open).slots, partitions, positions, lag: self.lag() })
     }
 

@@ -230,6 +230,7 @@ impl Reading {
         }
         self.outage = None;
         let Some(chunk) = self.pool.next(deadline)? else { return Ok(None) };
+        self.gatherer.decoded(chunk.bytes as usize);
         self.polled.extend(chunk.positions.iter().map(|(split, position)| (split.clone(), position.offset)));
         self.last_rows.apply(chunk).map(Some)
     }

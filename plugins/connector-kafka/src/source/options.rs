@@ -113,7 +113,7 @@ fn feed_options() -> Vec<OptionSpec> {
         OptionSpec::boolean(
             "upsert_old_values",
             false,
-            "With `upsert`: remember each key's row, to emit -U and whole deleted rows.",
+            "With `upsert`: keep each key's row in memory, with no limit, to emit -U and whole deleted rows.",
         ),
     ];
     options.extend(Mapping::options(Format::read_options()));
