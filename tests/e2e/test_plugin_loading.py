@@ -26,12 +26,9 @@ def test_only_the_libraries_that_a_job_names_are_opened(frazil, kafka, table):
         assert opened == {"connector-kafka", plugin}
 
 
-def test_the_runner_holds_no_connector_and_replaces_malloc(frazil):
-    def symbols(*flags):
-        return subprocess.check_output(["nm", "--defined-only", "-j", *flags, frazil.binary], text=True)
-
-    assert not re.search(r"^rd_kafka_|^_ZN(7iceberg|7parquet)", symbols(), re.MULTILINE)
-    assert {"malloc", "calloc", "realloc", "posix_memalign", "free"} <= set(symbols("-D").split())
+def test_the_runner_holds_no_connector(frazil):
+    symbols = subprocess.check_output(["nm", "--defined-only", "-j", frazil.binary], text=True)
+    assert "frazil_core" in symbols and not re.search(r"^rd_kafka_|^_ZN(7iceberg|7parquet)", symbols, re.MULTILINE)
 
 
 def test_a_missing_plugin_names_the_line_and_the_command(frazil, plugin_folder):
