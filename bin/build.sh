@@ -30,7 +30,7 @@ set -f
 listed_words() {
     [ -r "$plugin_config" ] || return 0
     LC_ALL=C tr -d '\000\273\277\357\376\377' <"$plugin_config" | LC_ALL=C tr '\r[:upper:]' '\n[:lower:]' |
-        LC_ALL=C sed -e 's/#.*//' -e '/^[[:space:]]*-/d' | tr -s '[:space:],;' '[\n*]' | sed '/^$/d' | sort -u
+        LC_ALL=C sed -e 's/#.*//' -e '/^[[:space:]]*-/d' | tr -s '[:space:],;\042\047' '[\n*]' | sed '/^$/d' | sort -u
 }
 
 # names_in FOLDER SUFFIX

@@ -3,11 +3,12 @@
 : "${root:?}"
 
 # Cargo runs in the checkout, so a relative folder is pinned to the caller's first.
-case ${CARGO_TARGET_DIR:=$root/target} in
+case ${CARGO_TARGET_DIR:-} in
+# The default is not exported: in one folder, cargo takes two copies of a plugin's crate for the same.
+'') unset CARGO_TARGET_DIR && CARGO_TARGET_DIR=$root/target ;;
 /*) ;;
 *) CARGO_TARGET_DIR=$PWD/$CARGO_TARGET_DIR ;;
 esac
-export CARGO_TARGET_DIR
 
 # rustup's folder is not on the PATH of the shell that installed it.
 command -v cargo >/dev/null || PATH=$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin
@@ -22,7 +23,7 @@ fail() {
 }
 
 in_checkout() (
-    cd "$root" && "$@"
+    export CARGO_TARGET_DIR && cd "$root" && "$@"
 )
 
 # lacks WHAT DEBIAN_PACKAGE FEDORA_PACKAGE

@@ -32,7 +32,7 @@ def test_cargo_install_and_one_plugins_install_run_the_demo_and_the_recipe(frazi
     newcomer.env |= {"HOME": str(Path.home()), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     newcomer.env |= {name: value for name, value in os.environ.items() if name.startswith(("CARGO", "RUST"))}
     newcomer.env |= {"CARGO_TARGET_DIR": str(BUILT.parent), "FRAZIL_PROFILE": "dev"}
-    install = ["cargo", "install", "--locked", "--git", clone.as_uri(), "frazil"]
+    install = ["cargo", "install", "--locked", "--git", clone.as_uri()]
     newcomer.start(*install, "--debug", "--root", prefix).wait(seconds=BUILD_SECONDS)
 
     cargo = frazil.write("tools/cargo", CARGO.format(real=shutil.which("cargo")))

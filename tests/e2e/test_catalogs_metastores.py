@@ -64,6 +64,11 @@ def test_glue_commits_are_guarded_by_the_version(frazil, kafka, table_in, topic,
     front.rule = rule
     frazil.run(frazil.job(topic.source(ID), table.sink({"glue.endpoint": front.address})))
     assert table.ids() == list(range(6)) and len(refusals) == 1
+    current = glue.get_table(DatabaseName=table.namespace, Name=table.name)["Table"]["Parameters"]["metadata_location"]
+    bucket, prefix = current.split("://")[1].rpartition("/")[0].split("/", 1)
+    files = boto3.client("s3", endpoint_url=S3).list_objects_v2(Bucket=bucket, Prefix=prefix)["Contents"]
+    versions = [file["Key"].rpartition("/")[2][:5] for file in files if file["Key"].endswith(".metadata.json")]
+    assert len(versions) == len(set(versions)), "the version that lost stays behind"
 
 
 def test_an_assumed_role_is_renewed_and_covers_glue_and_s3(frazil, table_in, topic, gateway):

@@ -227,3 +227,19 @@ def test_a_table_goes_to_kafka_exactly_once_under_sigkill(frazil, kafka, table):
     events = [json.loads(message.value()) for message in topic.consume()]
     found = [(side, row["id"], row["v"]) for event in events for side in ("before", "after") if (row := event[side])]
     assert sorted(found, key=lambda change: change[1]) == sorted(history, key=lambda change: change[1])
+
+
+def test_a_rewritten_file_with_a_map_gives_only_its_changes(frazil, table):
+    table.spark_sql("CREATE TABLE {table} (id bigint, v string, tags map<string, array<int>>) USING iceberg")
+    rows = "SELECT /*+ COALESCE(1) */ id, 'a', map('k', array(1, 2)) FROM range(3)"
+    table.spark_sql(f"INSERT INTO {{table}} {rows}")
+    table.spark_sql("DELETE FROM {table} WHERE id = 1")
+
+    found = changes(read_up_to(frazil, stream(table) | FROM_EARLIEST, table.snapshots()[-1]))
+    assert found == [("+I", 0, "a"), ("+I", 1, "a"), ("+I", 2, "a"), ("-D", 1, "a")]
+
+
+def test_a_stream_cannot_follow_a_metadata_file(frazil, table):
+    land(frazil, table, [{"id": 1}])
+    source = {"plugin_name": "Iceberg", "location": str(max(table.metadata_files()))}
+    assert "never changes" in frazil.fails(frazil.job(source, CONSOLE, STREAMING))

@@ -115,10 +115,12 @@ def test_kafka_to_kafka_is_exactly_once_under_sigkill(frazil, kafka):
     writing, count = sink(target) | EXACTLY_ONCE | {"key_fields": "id"}, 0
     job = frazil.job(source.source({"id": "int"}), writing, STREAMING)
     chance = random.Random(5)
-    for _ in range(20):
+    # Every fifth run never commits, so that some kills land inside a transaction however slow the machine is.
+    stuck = frazil.job(source.source({"id": "int"}), writing, STREAMING | {"checkpoint.interval": 600_000})
+    for run in range(20):
         source.produce({"id": n} for n in range(count, count + 3000))
         count += 3000
-        before, process = log_end(target), frazil.start(job)
+        before, process = log_end(target), frazil.start(job if run % 5 else stuck)
         process.wait_for(lambda before=before: log_end(target) > before + 1, every=0.005)
         time.sleep(chance.uniform(0, 0.25))
         process.stop(signal.SIGKILL, status=-signal.SIGKILL)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.runner import STREAMING
+from harness.tables import spark
 
 FIELDS = {"id": "bigint", "version": "int", "region": "string"}
 QUICK = STREAMING | {"checkpoint.interval": 30}
@@ -180,3 +181,49 @@ def test_a_copied_folder_is_never_written_or_cleaned(frazil, kafka, table):
 
     assert "is a copy" in frazil.fails(job) and "is a copy" in frazil("maintain", "-c", job, status=1).stderr
     assert table.column() == [1]
+
+
+def test_the_tags_of_a_format_1_table_are_not_lost(frazil, kafka, table):
+    topic = kafka.topic()
+    job = land_in_commits(frazil, topic, table.sink() | properties(format__version=1), [[row(1, 0)]])
+    metadata = table.metadata()
+    tag = {"snapshot-id": metadata["current-snapshot-id"], "type": "tag"}
+    table.rewrite_metadata(metadata | {"refs": {"audited": tag, "main": tag | {"type": "branch"}}})
+    topic.produce([row(2, 0)])
+
+    assert "tags and branches would be lost" in frazil.fails(job)
+    assert "audited" in table.metadata()["refs"]
+
+
+def test_expiry_spares_imported_files(frazil, kafka, table, tmp_path):
+    archived = tmp_path / "archive"
+    table.spark_sql("CREATE TABLE {table} (id bigint, version int, region string) USING iceberg")
+    spark().sql("SELECT 1L AS id, 0 AS version, 'eu' AS region").write.parquet(archived.as_uri())
+    files = list(archived.glob("*.parquet"))
+    source = f"'`parquet`.`{archived.as_uri()}`'"
+    table.spark_sql(f"CALL {{catalog}}.system.add_files('{table.namespace}.{table.name}', {source})")
+    table.spark_sql("DELETE FROM {table}")
+    table.spark_sql("ALTER TABLE {table} SET TBLPROPERTIES ('history.expire.max-snapshot-age-ms' = '1')")
+    job = land_in_commits(frazil, kafka.topic(), table.sink() | UNMAINTAINED, [[row(2, 0)]])
+
+    frazil("maintain", "-c", job)
+    assert len(table.snapshots()) == 1 and files and all(file.exists() for file in files)
+
+
+def test_compaction_passes_over_the_partitions_of_a_dropped_column(frazil, kafka, table):
+    rounds = [[row(2 * key, 0)] for key in range(3)]
+    land_in_commits(frazil, kafka.topic(), table.sink(partition="region") | UNMAINTAINED, rounds)
+    table.spark_sql("ALTER TABLE {table} DROP PARTITION FIELD region")
+    metadata = table.metadata()
+    schema = metadata["schemas"][-1]
+    fields = [field for field in schema["fields"] if field["name"] != "region"]
+    narrow = schema | {"schema-id": schema["schema-id"] + 1, "fields": fields}
+    table.rewrite_metadata(metadata | {"schemas": [schema, narrow], "current-schema-id": narrow["schema-id"]})
+    topic = kafka.topic()
+    job = frazil.job(topic.source({"id": "bigint"}), table.sink() | UNMAINTAINED)
+    for key in range(10, 13):
+        topic.produce([{"id": key}])
+        frazil.run(job)
+
+    frazil("maintain", "-c", job)
+    assert summary(table)["total-data-files"] == 4 and summary(table)["total-records"] == 6

@@ -142,6 +142,15 @@ def test_a_crate_and_a_git_revision_are_built_and_listed_like_any_other(frazil, 
     checkout.start("install-plugin.sh", "--prune").wait()
     assert checkout.installed() == ["connector-assert", "connector-fake"]
     assert checkout.cargo_calls()[-2:] == ["build --profile release --lib"] * 2
+    assert (tmp_path / "local/target").exists()
+
+
+def test_two_plugins_cannot_provide_one_connector(frazil, folder, library, tmp_path):
+    (tmp_path / "x.so").write_bytes(library)
+    frazil("plugins", "install", "x.so")
+    (folder / "old.json").write_text((folder / FAULTS[0]).read_text().replace("fixture-faults", "old"))
+    (folder / "old.so").write_bytes(b"")
+    assert "both provide" in frazil("plugins", "install", "x.so", status=1).stderr
 
 
 def test_an_installer_waits_for_another_and_clears_away_what_a_killed_one_left(frazil, folder, library, tmp_path):

@@ -25,6 +25,7 @@ def checkout(checkout):
         b"--connectors-v2--\n\n# connector-kafka\nconnector-fake\nconnector-console\n--end--",
         b"\xef\xbb\xbfconnector-fake\r\n  Connector-Console  # prints\r\nconnector-fake\r\n",
         "--connectors--\r\nconnector-fake\r\nconnector-console\r\n".encode("utf-16"),
+        b"\"connector-fake\",\n'connector-console'\n",
     ],
 )
 def test_plugin_config_as_users_save_it(checkout, saved):

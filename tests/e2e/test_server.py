@@ -3,12 +3,14 @@
 import json
 import os
 import signal
+import time
 
 import psutil
 import pytest
 import yaml
 
 from harness import wait_for
+from harness.proxy import KafkaProxy
 from harness.server import connection, sink, source
 
 ID = {"id": "BIGINT"}
@@ -165,3 +167,52 @@ def test_without_a_server_a_client_says_how_to_start_one(frazil, refusing_host, 
 
 def test_completions_know_the_commands(frazil):
     assert "--start-position" in frazil("completions", "bash").stdout
+
+
+def test_force_alone_starts_at_earliest(frazil, server, kafka, table):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}])
+    server.apply(source(topic, ID), sink(table, execution={}))
+    frazil("connection", "activate", "out", "--start-position", "latest")
+    server.await_state("out", "RUNNING")
+    frazil("connection", "activate", "out", "--force")
+    wait_for(lambda: table.count() == 1)
+
+
+def test_a_reset_outlasts_a_correction(frazil, server, kafka, table, refusing_host):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}])
+    server.apply(source(topic, ID), sink(table))
+    wait_for(lambda: table.count() == 1)
+    server.apply(source(topic, ID, {"bootstrap.servers": refusing_host}))
+    frazil("connection", "activate", "out", "--force")
+    server.apply(source(topic, ID))
+    wait_for(lambda: table.count() == 2)
+
+
+def test_a_signal_and_the_servers_stop_are_one_stop(frazil, server, kafka, table):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}])
+    slow = sink(table)
+    slow["spec"]["properties"]["checkpoint.interval"] = 600_000
+    with KafkaProxy(kafka.address) as proxy:
+        server.apply(source(topic, ID, {"bootstrap.servers": proxy.address}), slow)
+        wait_for(lambda: server.status("out")["metrics"]["read"] == 1)
+        proxy.stall()
+        os.kill(server.status("out")["pid"], signal.SIGTERM)
+        server.process.wait_for_log("Stopping: committing")
+        frazil("connection", "deactivate", "out")
+        time.sleep(0.5)
+        proxy.resume()
+        server.await_state("out", "STOPPED")
+    assert "second signal came" not in str(server.get("/api/v1/resources/connection/out/activity"))
+
+
+def test_a_with_name_does_not_hide_a_qualified_table(server, kafka, table):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}, {"id": 2}])
+    server.apply(source(topic, ID), sink(table))
+    wait_for(lambda: table.count() == 2)
+    full = f"{table.namespace}.{table.name}"
+    sql = f"WITH {table.name} AS (SELECT * FROM {full} WHERE id > 1) SELECT count(*) AS n FROM {full}"
+    assert server.rows("sql", sql=sql) == [{"n": 2}]

@@ -74,3 +74,33 @@ def test_a_job_shows_metrics_and_is_unhealthy_during_an_outage(frazil, kafka, ta
         job.wait_for(lambda: codes() == [200, 200])
         job.stop()
     assert {tuple(json.loads(line)) for line in job.stderr.splitlines()} == {("time", "level", "message")}
+
+
+def test_a_resumed_job_waits_for_its_broker(frazil, server, kafka, table):
+    topic = kafka.topic()
+    with KafkaProxy(kafka.address) as proxy:
+        job = frazil.job(topic.source({"id": "bigint"}) | {"bootstrap.servers": proxy.address}, table.sink(), STREAMING)
+        frazil("job", "submit", "-c", job, "-n", "j", "--id", "7", "--async")
+        wait_for(table.exists)
+        server.process.stop()
+        proxy.stall()
+        server.start()
+        retried = 'frazil_restarts_total{name="j",id="7"} 1'
+        wait_for(lambda: server.get("/finished-jobs") or retried in server.request("GET", "/metrics").text)
+        assert not server.get("/finished-jobs")
+        proxy.resume()
+        topic.produce([{"id": 1}])
+        wait_for(lambda: table.count() == 1)
+
+
+def test_a_stop_after_the_last_commit_is_too_late(frazil, server, kafka, table):
+    topic = kafka.topic()
+    topic.produce([{"id": 1}])
+    with KafkaProxy(kafka.address) as proxy:
+        proxy.stall_at(8)  # OffsetCommit
+        job = frazil.job(topic.source({"id": "bigint"}) | {"bootstrap.servers": proxy.address}, table.sink())
+        frazil("job", "submit", "-c", job, "--id", "7", "--async")
+        wait_for(lambda: proxy.is_stalled() and table.count() == 1)
+        server.request("POST", "/stop-job", json={"jobId": 7})
+        proxy.resume()
+        assert wait_for(lambda: server.get("/finished-jobs"))[0]["jobStatus"] == "FINISHED"

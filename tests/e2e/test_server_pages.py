@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from harness import wait_for
-from harness.server import address_of, browser
+from harness.server import address_of, browser, source
 
 MARKUP = '<img src="x" onerror="document.title = 1"><b>bold</b>'
 
@@ -59,3 +59,14 @@ def test_the_demo_shows_flows_live_records_and_a_dashboard(frazil):
         expect(page.locator("svg.chart")).to_have_count(3)
     demo.stop()
     assert not list(frazil.folder.glob("frazil-demo-*"))
+
+
+def test_maps_in_an_array_keep_their_own_keys(server, kafka):
+    topic = kafka.topic()
+    topic.produce([{"tags": [{"colour": "red"}, {"size": "XL"}]}])
+    server.apply(source(topic, {"tags": "ARRAY<MAP<STRING, STRING>>"}))
+    with browser(f"{server.url}/") as page:
+        page.goto(f"{server.url}/#/stream/events")
+        page.get_by_text("2 items").click()
+        page.get_by_text("1 field").last.click()
+        expect(page.get_by_role("row", name="size XL", exact=True)).to_be_visible()

@@ -52,6 +52,8 @@ def test_a_secret_is_never_shown(frazil, server, refusing_host):
     properties = {"bootstrap.servers": refusing_host, "topic": "t", "value.format": "raw"} | login
     inline = server.apply(connection("in", "source", "kafka", properties | {"sasl.password": PASSWORD}), status=1)
     assert "name or id of a secret" in inline.stderr
+    registry = properties | {"properties.basic.auth.user.info": f"me:{PASSWORD}"}
+    assert "name or id of a secret" in server.apply(connection("in", "source", "kafka", registry), status=1).stderr
 
     frazil("secret", "create", "--name", "login", stdin=PASSWORD + "\n")
     server.apply(connection("in", "source", "kafka", properties | {"sasl.password": "login"}))

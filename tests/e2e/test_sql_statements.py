@@ -206,3 +206,18 @@ def test_a_script_as_an_editor_saves_it_and_where_its_errors_are(frazil):
 
     script = frazil.write("wrong.sql", f"{NUMBERS}\nSELECT n,\n  n + missing FROM default_database.numbers")
     assert "line 4, column 7: there is no column `missing`" in frazil("sql", "-f", script, status=1).stderr
+
+
+def test_a_temporary_table_only_hides_a_stored_one(frazil, table):
+    script, name = hadoop_catalog(table.warehouse), f"ice.lake.{table.name}"
+    query(frazil, f"{script} CREATE DATABASE ice.lake; CREATE TABLE {name} (n INT); INSERT INTO {name} VALUES (7)")
+    drop, read = f"DROP TEMPORARY TABLE IF EXISTS {name};", f"SELECT * FROM {name};"
+    create = NUMBERS.replace("TABLE numbers", f"TEMPORARY TABLE {name}")
+    assert values(query(frazil, script + drop + create + read + drop + read)) == [[1], [2], [3], [7]]
+
+
+def test_overwrite_names_what_it_leaves(frazil, tmp_path):
+    (folder := tmp_path / "rows").mkdir()
+    (folder / "part-0").write_text("1\n")
+    options = with_clause({"connector": "filesystem", "path": str(folder), "format": "csv"})
+    assert "stays" in frazil("sql", "-e", f"CREATE TABLE f (n INT) {options}; INSERT OVERWRITE f VALUES (2)").stderr

@@ -100,3 +100,12 @@ def test_upserts_follow_rows_that_spark_moves_and_adds_meanwhile(frazil, kafka, 
     job.wait_for(lambda: topic.group_offsets() == {0: 16})
     job.stop()
     table.assert_rows({"id": n, "value": "old" if n < 5 else "new"} for n in range(11))
+
+
+def test_a_null_key_that_spark_wrote_is_left_alone(frazil, kafka, table):
+    table.spark_sql("CREATE TABLE {table} (id bigint, value string) USING iceberg")
+    table.spark_sql("INSERT INTO {table} VALUES (1, 'old'), (NULL, 'keyless')")
+    topic = kafka.topic()
+    topic.produce([{"id": 1, "value": "new"}])
+    frazil.run(frazil.job(topic.source(FIELDS), table.sink(upsert="id")))
+    assert table.spark_sql("SELECT value FROM {table} ORDER BY value") == [{"value": "keyless"}, {"value": "new"}]

@@ -112,6 +112,14 @@ impl Step {
         Context { output: self.given_output.clone(), parallelism, ..job.clone() }
     }
 
+    /// The stream that this source's bad records go to, if any.
+    pub fn dead_letter_stream(&self) -> Option<&str> {
+        match &self.bad_records {
+            BadRecords::DeadLetter(stream) => Some(stream),
+            _ => None,
+        }
+    }
+
     /// Puts the file, line and connector in front of an error.
     pub fn locate(&self, error: Error) -> Error {
         let line_of = |name: &str| {

@@ -45,6 +45,7 @@ mod error;
 #[cfg(feature = "engine")]
 pub mod job;
 mod ledger;
+pub mod names;
 pub mod options;
 mod plugin;
 mod position;

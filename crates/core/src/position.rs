@@ -32,7 +32,8 @@ impl Split {
 pub struct Position {
     /// Every record with a lower offset has been read. Reading again must give each record the same offset.
     pub offset: i64,
-    /// Tells the split from a recreated one of the same name: for Kafka, the cluster's and the topic's ids.
+    /// Tells the split from a recreated one of the same name: for Kafka, the cluster's and the topic's ids, with `/`
+    /// between them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_id: Option<String>,
     /// Whatever else the source needs to find this place again.
@@ -44,5 +45,11 @@ impl Position {
     /// A position with no cursor.
     pub fn new(offset: i64, log_id: Option<String>) -> Self {
         Self { offset, log_id, cursor: None }
+    }
+
+    /// Whether the log ids differ. A part that either lacks, as before a broker's upgrade, proves nothing.
+    pub fn is_in_another_log(&self, log_id: Option<&str>) -> bool {
+        let differ = |(one, other): (&str, &str)| one != other && !one.is_empty() && !other.is_empty();
+        self.log_id.as_deref().zip(log_id).is_some_and(|(one, other)| one.split('/').zip(other.split('/')).any(differ))
     }
 }

@@ -4,12 +4,16 @@ use std::sync::{PoisonError, RwLock};
 
 /// Shorter values would match ordinary words and numbers.
 const SHORTEST: usize = 4;
-const SECRET_WORDS: [&str; 9] =
-    ["password", "passwd", "secret", "token", "credential", "jaas", "key", "user-info", "authorization"];
+const SECRET_WORDS: [&str; 10] =
+    ["password", "passwd", "secret", "token", "credential", "jaas", "key", "user-info", "user.info", "authorization"];
 const HARMLESS_ENDINGS: [&str; 10] =
     ["location", "path", "type", "provider", "source", "enabled", "url", "uri", "endpoint", "serializer"];
 
+const MOST_EXPIRING: usize = 4096;
+
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+/// The oldest first.
+static EXPIRING: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
 /// Whether a property with this name, such as `s3.secret-access-key`, holds a secret.
 pub fn is_secret_name(name: &str) -> bool {
@@ -23,8 +27,16 @@ pub fn register(secret: &str) {
     let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
     if secret.len() >= SHORTEST && !known.iter().any(|other| other == secret) {
         known.push(secret.to_owned());
-        // One secret may contain another.
-        known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+}
+
+/// Like [`register`], for a secret that is renewed as the job runs. Only the newest few thousand are remembered.
+pub fn register_expiring(secret: &str) {
+    let mut known = EXPIRING.write().unwrap_or_else(PoisonError::into_inner);
+    known.retain(|other| other != secret);
+    known.extend((secret.len() >= SHORTEST).then(|| secret.to_owned()));
+    if known.len() > MOST_EXPIRING {
+        known.remove(0);
     }
 }
 
@@ -40,6 +52,21 @@ pub fn register_url(url: &str) {
 
 /// The text with every registered secret replaced by `***`.
 pub fn scrub(text: &str) -> String {
-    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
-    known.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    let [expiring, known] = [&EXPIRING, &KNOWN].map(|list| list.read().unwrap_or_else(PoisonError::into_inner));
+    let mut found: Vec<_> = expiring.iter().chain(known.iter()).filter(|secret| text.contains(*secret)).collect();
+    // One secret may contain another.
+    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    found.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewed_secrets_do_not_pile_up() {
+        register("zq-lease");
+        (0..=MOST_EXPIRING).for_each(|nth| register_expiring(&format!("zq-lease-{nth}.")));
+        assert_eq!(scrub("zq-lease-0. zq-lease-1. zq-lease-4096."), "***-0. *** ***");
+    }
 }

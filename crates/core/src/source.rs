@@ -81,6 +81,9 @@ pub struct SourceInfo {
     pub more_tables: bool,
     /// The splits known so far.
     pub splits: Vec<Split>,
+    /// Whether all of them may have been replaced since the last run, as the topics of a pattern may. The new ones are
+    /// then read from their beginning, and not from the start mode.
+    pub splits_come_and_go: bool,
     /// Whether a run may go on from stored positions. If not, a batch job is one commit.
     pub resumable: bool,
     /// Whether it is shared, and another process leads. The leader maintains the targets.

@@ -22,6 +22,18 @@ impl TableName {
     pub fn new(table: impl Into<String>) -> Self {
         Self { database: None, schema: None, table: table.into() }
     }
+
+    /// What `${name}` stands for in a sink's options, if it is a part of the name such as `table_name`.
+    pub fn placeholder(&self, name: &str) -> Option<String> {
+        Some(match name {
+            "database_name" => self.database.clone().unwrap_or_default(),
+            "schema_name" => self.schema.clone().unwrap_or_default(),
+            "table_name" => self.table.clone(),
+            "schema_full_name" => self.database.iter().chain(&self.schema).cloned().collect::<Vec<_>>().join("."),
+            "table_full_name" => self.to_string(),
+            _ => return None,
+        })
+    }
 }
 
 impl fmt::Display for TableName {
@@ -69,5 +81,21 @@ impl Table {
             properties: BTreeMap::new(),
             changelog: false,
         }
+    }
+
+    /// The names of the columns, in order.
+    pub fn field_names(&self) -> Vec<String> {
+        self.schema.fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// What `${name}` stands for in a sink's options, if it is a list of columns such as `primary_key`.
+    pub fn placeholder(&self, name: &str) -> Option<Vec<String>> {
+        Some(match name {
+            "primary_key" => self.primary_key.clone(),
+            "unique_key" => self.unique_key.clone(),
+            "partition_keys" => self.partition_keys.clone(),
+            "field_names" => self.field_names(),
+            _ => return None,
+        })
     }
 }

@@ -46,7 +46,6 @@ mod value;
 mod view;
 
 pub use codec::{BadMessage, Decoded, Decoder, Encoded, Encoder, Part};
-pub use columns::position_of;
 pub use format::{Format, infer};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

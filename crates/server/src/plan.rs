@@ -82,12 +82,14 @@ impl Planner<'_> {
 
     /// A query over the tables of the Iceberg sinks.
     pub fn query(self, sql: &str) -> Result<Plan> {
-        let mut sources: Vec<PlannedStep> = Vec::new();
+        let (mut sources, taken) = (Vec::<PlannedStep>::new(), Query::own_names(sql)?);
         let query = Query::parse(sql)?.render(|parts| {
             let mut source = self.table_named(parts)?;
             match sources.iter().find(|known| known.options == source.options) {
                 Some(known) => return Ok(known.output.clone()),
-                None if sources.iter().any(|known| known.output == source.output) => {
+                None if taken.iter().any(|name| name.eq_ignore_ascii_case(&source.output))
+                    || sources.iter().any(|known| known.output == source.output) =>
+                {
                     source.output = format!("{}_{}", source.output, sources.len());
                 }
                 None => {}

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 use crate::child::{Worker, Workers};
 use crate::metrics::Report;
-use crate::task::{Event, Task};
+use crate::task::{Definition, Event, Task};
 use crate::{lock, now};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -64,6 +64,8 @@ pub struct Sample {
 pub struct Activity {
     pub state: State,
     pub pid: Option<u32>,
+    /// Whether `--force` was given and no worker has replaced the positions yet.
+    pub owes_reset: bool,
     pub report: Report,
     pub last_error: Option<LogLine>,
     pub samples: VecDeque<Sample>,
@@ -139,6 +141,8 @@ impl Run {
             }
             let began = Instant::now();
             let wait = match self.attempt().await {
+                // A stop that comes during the last commit is too late.
+                Ok(()) if matches!(self.task, Task::Run { .. }) => break State::Finished,
                 _ if self.is_unwanted() => break State::Stopped,
                 Ok(()) if matches!(self.task, Task::Check { .. }) => {
                     (lock(&self.activity).state, pause) = (State::Running, FIRST_PAUSE);
@@ -169,6 +173,9 @@ impl Run {
     }
 
     async fn attempt(&mut self) -> Result<()> {
+        if let Task::Run { reset, .. } = &mut self.task {
+            *reset = lock(&self.activity).owes_reset;
+        }
         let mut worker = self.workers.start(&self.task, Stdio::inherit()).await?;
         let earlier = lock(&self.activity).report.clone();
         lock(&self.activity).pid = worker.pid();
@@ -183,7 +190,8 @@ impl Run {
             None => {
                 lock(&self.activity).state = State::Stopping;
                 worker.stop();
-                timeout(TIME_TO_STOP, self.follow(&mut worker, &earlier)).await.unwrap_or(Ok(()))
+                let late = |_| Err(frazil_core::Error::other("the worker did not stop in time"));
+                timeout(TIME_TO_STOP, self.follow(&mut worker, &earlier)).await.unwrap_or_else(late)
             }
         };
         let mut activity = lock(&self.activity);
@@ -195,9 +203,14 @@ impl Run {
         while let Some(Event { level, message, report, .. }) = worker.next_event().await {
             if let Some(report) = report {
                 // The new positions are stored by now. Resetting again would repeat rows.
-                if let Task::Run { reset, .. } = &mut self.task {
-                    *reset &= !report.started;
+                if let Task::Run { reset, .. } = &mut self.task
+                    && report.started
+                    && std::mem::take(reset)
+                {
+                    lock(&self.activity).owes_reset = false;
                 }
+                // A resumed job file waits for its systems. Once it reads, a failure ends it as usual.
+                self.once |= report.started && matches!(self.task, Task::Run { job: Definition::Text { .. }, .. });
                 lock(&self.activity).take_report(report.after(earlier));
             } else if !message.is_empty() {
                 if level != "error" {

@@ -69,6 +69,11 @@ impl Query {
         Tokens::new(sql)?.query(0)
     }
 
+    /// The names that its `WITH` defines.
+    pub fn own_names(sql: &str) -> Result<Vec<String>> {
+        Ok(Tokens::new(sql)?.own_names())
+    }
+
     /// The text, with each table under the name that `rename` gives it.
     pub fn render(&self, mut rename: impl FnMut(&[String]) -> Result<String>) -> Result<String> {
         let piece = |piece: &Piece| match piece {

@@ -62,7 +62,7 @@ impl Service {
         lock(&self.store).save_job(&job)?;
         jobs.retain(|other| other.id != job.id);
         self.supervisor.forget(&job.id);
-        self.start_job(&job);
+        self.start_job(&job, true);
         jobs.push(job.clone());
         Ok((job.id, job.name))
     }
@@ -82,18 +82,18 @@ impl Service {
         let unended: Vec<_> = lock(&self.jobs).iter().filter(|job| job.end.is_none()).cloned().collect();
         for job in unended {
             match job.stop {
-                None if job.streaming => self.start_job(&job),
+                None if job.streaming => self.start_job(&job, false),
                 None => self.end_job(&job.id, State::Failed, Some("the server ended while the job ran".to_owned())),
                 Some(_) => self.end_job(&job.id, State::Stopped, None),
             }
         }
     }
 
-    fn start_job(self: &Arc<Self>, job: &Submitted) {
+    fn start_job(self: &Arc<Self>, job: &Submitted, once: bool) {
         let Some(definition) = job.definition.clone() else { return };
         let task = Task::Run { job: definition, reset: false, state_folder: self.state_folder.clone() };
         let (service, id) = (self.clone(), job.id.clone());
-        let order = Order { name: job.name.clone(), task, reset: false, once: true };
+        let order = Order { name: job.name.clone(), task, reset: false, once };
         self.supervisor.ensure(&job.id, order, move |state| {
             let error = service.supervisor.inspect(&id, |activity| activity.last_error.clone()).flatten();
             service.end_job(&id, state, error.filter(|_| state == State::Failed).map(|line| line.message));

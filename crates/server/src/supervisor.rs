@@ -46,12 +46,11 @@ impl Supervisor {
         if !order.reset && slot.current.as_ref().is_some_and(|(task, _)| *task == order.task) {
             return;
         }
+        let owed = slot.current.is_some() && lock(&slot.activity).owes_reset;
+        lock(&slot.activity).owes_reset = order.reset || owed;
         let (sender, wanted) = watch::channel(());
         slot.current = Some((order.task.clone(), sender));
-        let Order { name, mut task, once, .. } = order;
-        if let Task::Run { reset, .. } = &mut task {
-            *reset = order.reset;
-        }
+        let Order { name, task, once, .. } = order;
         lock(&slot.activity).state = State::Starting;
         let run = Run { name, task, once, activity: slot.activity.clone(), workers: self.workers.clone(), wanted };
         let previous = slot.latest.take();

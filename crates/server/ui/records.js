@@ -23,7 +23,9 @@ function cell(value) {
     h("summary", {}, `${size} ${Array.isArray(value) ? "item" : "field"}${size === 1 ? "" : "s"}`),
   );
   const members = () =>
-    Array.isArray(value) && value.every(isRow) ? value : Object.entries(value).map(([key, value]) => ({ key, value }));
+    Array.isArray(value) && value.every(isRow) && new Set(value.map((it) => JSON.stringify(Object.keys(it)))).size < 2
+      ? value
+      : Object.entries(value).map(([key, value]) => ({ key, value }));
   details.addEventListener("toggle", () => details.append(records(members())), { once: true });
   return details;
 }

@@ -55,11 +55,8 @@ struct RandomRows {
 impl FakeSource {
     pub fn new(options: &Options, context: &Context) -> Result<Self> {
         let entries: Option<Vec<Options>> = options.optional(TABLES)?;
-        if entries.is_some()
-            && let Some(stray) = options::of_table().iter().find(|spec| options.is_given(&spec.name))
-        {
-            let unused = Error::config(format!("`{}` has no effect beside `{TABLES}`", stray.name));
-            return Err(unused.option(&stray.name).hint("move it into the entries"));
+        if entries.is_some() {
+            options.refuse_beside(TABLES, &options::of_table())?;
         }
         let (mut tables, mut feeds) = (Vec::<Table>::new(), VecDeque::new());
         for options in entries.as_deref().unwrap_or(std::slice::from_ref(options)) {

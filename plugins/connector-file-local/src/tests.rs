@@ -238,3 +238,12 @@ fn a_text_file_refuses_what_it_cannot_hold() {
             .contains("`orc` are not supported")
     );
 }
+
+#[test]
+fn seconds_and_milliseconds_can_be_neighbours() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = json!({"file_name_expression": "${now}", "filename_time_format": "ssSSS"});
+    write(folder.path(), options, batch(PEOPLE, &people(&["a"])));
+    let files = files_under(folder.path(), &|_, _| true).unwrap();
+    assert!(!files[0].to_string_lossy().contains('%'), "{files:?}");
+}

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use frazil_core::{Cancel, Error, OptionSpec, Options, Result};
 
 use crate::storage::hadoop_conf;
+use crate::workers::lock;
 
 pub const CATALOG_CONFIG: &str = "iceberg.catalog.config";
 pub const HADOOP_CONFIG: &str = "hadoop.config";
@@ -97,7 +98,7 @@ pub fn no_kerberos(asked_by: &str) -> Error {
 /// A job opens its catalog many times: for each table, and after each restart.
 pub fn warn_once(warning: String) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if GIVEN.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+    if lock(&GIVEN).insert(warning.clone()) {
         log::warn!("{warning}");
     }
 }

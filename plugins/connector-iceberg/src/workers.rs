@@ -1,6 +1,6 @@
 //! The threads that encode and decode files. All tables of a job share them.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use frazil_core::Result;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
@@ -26,4 +26,9 @@ pub fn map<I: Send, O: Send>(items: Vec<I>, work: impl Fn(I) -> Result<O> + Sync
         }
     });
     results.into_iter().flatten().collect()
+}
+
+/// Takes a lock whether or not its last holder panicked: that panic fails the job on its own.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

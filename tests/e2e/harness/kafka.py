@@ -85,6 +85,7 @@ class Topic:
             "bootstrap.servers": self.kafka.address,
             "enable.idempotence": True,
             "queue.buffering.max.messages": 0,
+            "batch.num.messages": 500,  # a job reads whole batches, so large ones would outrun its read limit
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: failures.append(error),
         }
@@ -142,7 +143,8 @@ class Topic:
         self._await_partitions(partitions)
 
     def create(self) -> None:
-        wanted = NewTopic(self.name, self.partitions, 1, config=self.config)
+        kept = {"retention.ms": "-1"}  # or the broker would delete records with old timestamps, every five minutes
+        wanted = NewTopic(self.name, self.partitions, 1, config=kept | self.config)
         self.kafka.admin.create_topics([wanted])[self.name].result()
         self._await_partitions(self.partitions)
 
@@ -159,7 +161,12 @@ class Topic:
     def _await_partitions(self, count: int) -> None:
         def settled() -> bool:
             found = self.kafka.admin.list_topics(self.name, timeout=PATIENCE_SECONDS).topics[self.name]
-            return sum(partition.leader >= 0 for partition in found.partitions.values()) == count
+            if sum(partition.leader >= 0 for partition in found.partitions.values()) != count:
+                return False
+            try:  # a leader is named before it has opened its log
+                return count == 0 or bool(self._ends(IsolationLevel.READ_UNCOMMITTED))
+            except KafkaException:
+                return False
 
         wait_for(settled, f"{self.name} to have {count} partitions", every=0.02)
 

@@ -85,7 +85,11 @@ impl WorkingTree {
             // A git hook sets these to its own repository.
             let output = run(command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE"))?;
             if !output.status.success() {
-                let complaint = String::from_utf8_lossy(&output.stderr).trim().replace(url, &shown);
+                let mut complaint = String::from_utf8_lossy(&output.stderr).trim().replace(url, &shown);
+                // Asking for a password, git names the host with the user, who may be a token.
+                if let Ok(url) = reqwest::Url::parse(url) {
+                    complaint = complaint.replace(&format!("//{}@", url.username()), "//");
+                }
                 return Err(Error::config(format!("`git {}` failed: {complaint}", arguments[0])));
             }
             Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())

@@ -65,6 +65,24 @@ impl Staging {
         self.staged.iter().any(|manifest| manifest.name == plugin)
     }
 
+    /// A job finds a connector by its name alone, so of two plugins that provide it one would never run.
+    pub fn refuse_rivals(&self, stays: impl Fn(&str) -> bool) -> Result<()> {
+        let registry = Registry::open(&self.folder)?;
+        let installed = registry.plugins().filter_map(|(_, manifest)| manifest.ok());
+        for other in installed.filter(|old| !self.holds(&old.name) && stays(&old.name)).chain(&self.staged) {
+            for new in self.staged.iter().filter(|new| new.name != other.name) {
+                let shared = super::connectors(new).find(|(role, spec)| {
+                    other.connectors(*role).iter().any(|its| its.name.eq_ignore_ascii_case(&spec.name))
+                });
+                if let Some((role, spec)) = shared {
+                    let message = format!("{} and {} both provide the {role} {}", new.name, other.name, spec.name);
+                    return Err(Error::config(message).hint("rename the connector, or remove one of the plugins"));
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn commit(&self) -> Result<()> {
         for Manifest { name, version, .. } in &self.staged {
             let changed = self.move_in(name).map_err(|error| unwritable(&self.folder, &error))?;

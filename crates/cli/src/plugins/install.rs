@@ -65,6 +65,7 @@ pub fn command(arguments: &Arguments, folder: &Path) -> Result<()> {
         stage_own(&to_build, others.map(String::as_str), &installation.supply, &mut staging)?;
     }
 
+    staging.refuse_rivals(|plugin| !arguments.prune || named.iter().any(|name| *name == plugin))?;
     staging.commit()?;
     let mut unlisted = installed.iter().filter(|name| arguments.prune && !named.contains(name) && !staging.holds(name));
     unlisted.try_for_each(|name| staging.remove(name))

@@ -66,7 +66,11 @@ impl Installation {
     pub fn advice(&self, plugin: &str) -> String {
         let installer = self.installer();
         match &self.supply {
-            Supply::Checkout(_) => format!("add the line `{plugin}` to plugin_config, then run `{installer}`"),
+            Supply::Checkout(home) => {
+                let list = self.plugin_config();
+                let list = list.strip_prefix(home).unwrap_or(&list).display();
+                format!("add the line `{plugin}` to {list}, then run `{installer}`")
+            }
             Supply::CargoPath(_) | Supply::CargoGit { .. } => format!("run `{installer} {plugin}`"),
             Supply::Archives(folder) => format!(
                 "put its archive {} in {}, add the line `{plugin}` to config/plugin_config, then run `{installer}`",

@@ -50,7 +50,7 @@ impl Signals {
     }
 
     /// A log that nobody reads or a plugin's cancel hook may block, so the deadline has a thread of its own.
-    fn stop_in_time(self) {
+    pub fn stop_in_time(self) {
         spawn(|| {
             sleep(TIME_TO_COMMIT + TIME_TO_UNWIND);
             exit("a connector did not stop in time");

@@ -29,10 +29,15 @@ pub fn command(plugin_folder: &Path) -> Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line).map_err(Error::other)?;
     let task = serde_json::from_str(&line).map_err(|_| Error::config("`frazil server` starts its workers itself"))?;
-    let signals = matches!(task, Task::Run { .. }).then(Signals::watch).transpose()?.unwrap_or_default();
-    std::thread::spawn(|| {
+    let watching = matches!(task, Task::Run { .. }).then(Signals::watch).transpose()?;
+    let signals = watching.clone().unwrap_or_default();
+    std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        signal_hook::low_level::raise(SIGTERM)
+        match watching {
+            // A service manager signals every process, and a second signal would cut the last commit off.
+            Some(signals) => signals.stop_in_time(),
+            None => _ = signal_hook::low_level::raise(SIGTERM),
+        }
     });
 
     let registry = crate::plugins::open(plugin_folder)?.with_linked(frazil_jobs::flink::plugin).with_linked(observer);

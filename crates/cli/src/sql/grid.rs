@@ -39,7 +39,7 @@ impl Grid {
             _ => layout.max_width,
         };
         let widths = table.schema.fields().iter().map(|field| width(field.data_type()).max(NULL.len()));
-        Self::new(&names(table), widths, layout)
+        Self::new(&table.field_names(), widths, layout)
     }
 
     pub fn fitted<'a>(names: &[String], rows: impl IntoIterator<Item = &'a Row>, layout: Layout) -> Self {
@@ -74,10 +74,6 @@ impl Grid {
     }
 }
 
-fn names(table: &Table) -> Vec<String> {
-    table.schema.fields().iter().map(|field| field.name().clone()).collect()
-}
-
 fn shown(cell: &Option<String>) -> String {
     inert(cell.as_deref().unwrap_or(NULL))
 }
@@ -104,7 +100,7 @@ pub struct Live {
 
 impl Live {
     pub fn new(table: &Table, layout: Layout, height: usize) -> Self {
-        Self { names: names(table), layout, height, drawn_lines: 0 }
+        Self { names: table.field_names(), layout, height, drawn_lines: 0 }
     }
 
     pub fn draw(&mut self, standing: &Standing) -> Result<()> {

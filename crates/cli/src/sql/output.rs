@@ -77,7 +77,7 @@ pub fn print(text: &str) -> Result<()> {
 
 impl Output {
     pub fn new(format: Format, table: &Table, layout: Layout) -> Result<Self> {
-        let names: Vec<_> = table.schema.fields().iter().map(|field| field.name().clone()).collect();
+        let names = table.field_names();
         let grid = (format == Format::Table && layout.streams).then(|| Grid::by_types(table, layout));
         grid.iter().try_for_each(|grid| print(&grid.heading()))?;
         if format == Format::Csv {

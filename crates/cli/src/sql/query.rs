@@ -129,8 +129,7 @@ impl Viewer<'_> {
 
     fn add(&mut self, batch: &Batch) -> Result<()> {
         // Inferred columns may grow while the query runs.
-        let names = |table: &Table| table.schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
-        if self.view.as_ref().is_none_or(|view| names(&view.table) != names(batch.table())) {
+        if self.view.as_ref().is_none_or(|view| view.table.field_names() != batch.table().field_names()) {
             self.view.is_some().then(|| self.end(false)).transpose()?;
             self.open(batch.table().as_ref().clone())?;
         }

@@ -39,7 +39,7 @@ impl Remote {
     /// Opens a library for the life of the process: its threads and its Arrow buffers may outlive any object.
     pub fn load(path: &Path) -> Result<Self> {
         let fault = |what: String| Error::new(ErrorKind::Plugin, format!("{} {what}", path.display()));
-        let reinstall = "remove the file, and run `sh bin/install-plugin.sh`";
+        let reinstall = "remove the file, and run `frazil plugins install`";
         let not_a_plugin = |why: String| fault(format!("is not a Frazil plugin: {why}")).hint(reinstall);
         if is_cut_short(path).map_err(|error| fault(format!("cannot be read: {error}")))? {
             return Err(not_a_plugin("the file is cut short".to_owned()));

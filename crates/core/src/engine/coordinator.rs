@@ -11,7 +11,7 @@ use super::backoff::Backoff;
 use super::bad_records::{Policy, Rejections};
 use super::control::Attempt;
 use super::demand::Demand;
-use super::graph::{Lineage, dead_letter_stream};
+use super::graph::Lineage;
 use super::pipeline::Pipeline;
 use super::stages::{self, Order};
 use super::streams::{Barrier, Inlet, Outlet};
@@ -88,7 +88,7 @@ impl Run<'_> {
         for (step, lineage) in source_steps.iter().chain(&consumers).zip(lineages) {
             let upstream = lineage.sources.iter().filter(|_| !lineage.dead_letters);
             let streams: BTreeSet<_> =
-                upstream.filter_map(|source| dead_letter_stream(source_steps[*source])).collect();
+                upstream.filter_map(|source| source_steps[*source].dead_letter_stream()).collect();
             let outlets =
                 streams.into_iter().map(|name| (name.to_owned(), Outlet::new(name, &consumers, &mut inlets))).collect();
             let rejections = Rejections { policies: &policies, outlets, progress: self.progress };

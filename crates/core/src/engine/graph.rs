@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::job::{BadRecords, Job, Step};
+use crate::job::{Job, Step};
 use crate::{Error, Result, suggest};
 
 /// Steps that streams connect. Transforms are ordered so that each follows its inputs.
@@ -21,13 +21,6 @@ pub struct Lineage {
     /// Indexes into [`Graph::transforms`].
     pub transforms: BTreeSet<usize>,
     pub dead_letters: bool,
-}
-
-pub fn dead_letter_stream(source: &Step) -> Option<&str> {
-    match &source.bad_records {
-        BadRecords::DeadLetter(stream) => Some(stream),
-        _ => None,
-    }
 }
 
 pub fn split(job: &Job) -> Result<Vec<Graph<'_>>> {
@@ -51,7 +44,7 @@ impl<'a> Graph<'a> {
             graph.define(source, Lineage { sources: [index].into(), ..Lineage::default() })?;
         }
         for (index, source) in sources.iter().enumerate() {
-            let Some(stream) = dead_letter_stream(source) else { continue };
+            let Some(stream) = source.dead_letter_stream() else { continue };
             let lineage = graph.streams.entry(stream).or_insert(Lineage { dead_letters: true, ..Lineage::default() });
             if !lineage.dead_letters {
                 return Err(source.locate(Error::config(format!("`{stream}` names both rows and dead letters"))));
@@ -69,7 +62,7 @@ impl<'a> Graph<'a> {
         }
         graph.sinks.iter().try_for_each(|sink| graph.check_inputs(sink))?;
         for producer in graph.sources.iter().chain(&graph.transforms) {
-            let mut outputs = [producer.output.as_str()].into_iter().chain(dead_letter_stream(producer));
+            let mut outputs = [producer.output.as_str()].into_iter().chain(producer.dead_letter_stream());
             if let Some(stream) = outputs.find(|stream| graph.consumers(stream).next().is_none()) {
                 return Err(producer.locate(Error::config(format!("nothing consumes `{stream}`"))));
             }

@@ -25,6 +25,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use audit::{Audit, SplitAudit, audit};
@@ -100,12 +101,13 @@ pub fn run(job: &Job, registry: &Registry, options: &RunOptions) -> Result<Outco
 /// and returns a line for each source and target.
 pub fn check(job: &Job, registry: &Registry, connect: bool) -> Result<Vec<String>> {
     let mut jvm_options = job.jvm_options.clone();
-    let mut lines = Vec::new();
+    let (mut lines, mut claims) = (Vec::new(), BTreeSet::new());
     job.secrets.iter().for_each(|secret| crate::secrets::register(secret));
     for graph in &graph::split(job)? {
         let pipeline = pipeline::Pipeline::build(job, graph, registry, &Cancel::default(), connect)?;
         jvm_options.extend(pipeline.jvm_options.iter().cloned());
         lines.extend(pipeline.describe());
+        resume::claim_positions(&pipeline, &mut claims)?;
     }
     jvm_options.sort();
     jvm_options.dedup();

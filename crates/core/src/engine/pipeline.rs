@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::graph::{self, Graph, Lineage};
+use super::graph::{Graph, Lineage};
 use super::router::{Router, same_store};
 use super::target::Target;
 use super::{Registry, bad_records};
@@ -72,7 +72,7 @@ impl<'a> Pipeline<'a> {
             let node = pipeline.make_source(step, registry, &context, connect).map_err(|error| step.locate(error))?;
             shapes.insert(step.output.as_str(), Shape::of(&node.info));
             let dead_letters = Shape { tables: vec![bad_records::dead_letter_table()], more_tables: false };
-            shapes.extend(graph::dead_letter_stream(step).map(|stream| (stream, dead_letters)));
+            shapes.extend(step.dead_letter_stream().map(|stream| (stream, dead_letters)));
             pipeline.sources.push(node);
         }
         pipeline.name_sources_apart();

@@ -45,7 +45,8 @@ pub fn unsafe_name(table: &Table) -> Option<String> {
 
 fn fill_item(item: &Value, table: &Table) -> Vec<Value> {
     let Some(text) = item.as_str() else { return vec![item.clone()] };
-    match text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).and_then(|name| columns(name, table)) {
+    let placeholder = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    match placeholder.and_then(|name| table.placeholder(name)) {
         Some(columns) => columns.into_iter().map(Value::from).collect(),
         None => vec![fill_text(text, table).into()],
     }
@@ -69,23 +70,5 @@ fn fill_text(mut text: &str, table: &Table) -> String {
 }
 
 fn value(placeholder: &str, table: &Table) -> Option<String> {
-    let name = &table.name;
-    Some(match placeholder {
-        "database_name" => name.database.clone().unwrap_or_default(),
-        "schema_name" => name.schema.clone().unwrap_or_default(),
-        "table_name" => name.table.clone(),
-        "schema_full_name" => name.database.iter().chain(&name.schema).cloned().collect::<Vec<_>>().join("."),
-        "table_full_name" => name.to_string(),
-        _ => columns(placeholder, table)?.join(","),
-    })
-}
-
-fn columns(placeholder: &str, table: &Table) -> Option<Vec<String>> {
-    Some(match placeholder {
-        "primary_key" => table.primary_key.clone(),
-        "unique_key" => table.unique_key.clone(),
-        "partition_keys" => table.partition_keys.clone(),
-        "field_names" => table.schema.fields().iter().map(|field| field.name().clone()).collect(),
-        _ => return None,
-    })
+    table.name.placeholder(placeholder).or_else(|| Some(table.placeholder(placeholder)?.join(",")))
 }

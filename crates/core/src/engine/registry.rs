@@ -1,13 +1,12 @@
 //! The installed plugins. A library is opened only when a job names one of its connectors.
 
 use std::env::consts::DLL_EXTENSION;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
 use crate::abi::host::Remote;
 use crate::abi::wire::Call;
@@ -165,8 +164,7 @@ impl Registry {
     }
 }
 
-/// Copies a library into `folder` under its plugin's name, and writes its manifest. Each file is replaced by a
-/// rename, so a running job keeps the library that it opened.
+/// Copies a library into `folder` under its plugin's name, and writes its manifest. No job may be using that folder.
 pub fn install(library: &Path, folder: &Path) -> Result<Manifest> {
     let failed =
         |error| Error::config(format!("cannot install {} in {}: {error}", library.display(), folder.display()));
@@ -179,14 +177,10 @@ pub fn install(library: &Path, folder: &Path) -> Result<Manifest> {
     let file = ManifestFile { format: MANIFEST_FORMAT, manifest: manifest.clone() };
     let json = serde_json::to_vec_pretty(&file).map_err(Error::other)?;
     let copy = || {
-        std::fs::create_dir_all(folder)?;
-        let (library_copy, mut manifest_copy) = (NamedTempFile::new_in(folder)?, NamedTempFile::new_in(folder)?);
-        std::fs::copy(library, &library_copy)?;
-        manifest_copy.write_all(&json)?;
-        manifest_copy.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        library_copy.persist(folder.join(name).with_extension(DLL_EXTENSION))?;
-        manifest_copy.persist(folder.join(name).with_extension("json"))?;
-        Ok(())
+        std::fs::copy(library, folder.join(name).with_extension(DLL_EXTENSION))?;
+        let path = folder.join(name).with_extension("json");
+        std::fs::write(&path, &json)?;
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o644))
     };
     copy().map_err(failed)?;
     Ok(manifest)

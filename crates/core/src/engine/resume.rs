@@ -3,7 +3,7 @@
 //! Each source resumes at the lowest position that any of its targets holds, and a target that is further on is
 //! spared what it has. So no order of crashes, rollbacks or edits to the list of sinks leaves a gap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::graph::Lineage;
 use super::pipeline::{Pipeline, SourceNode, TransformNode};
@@ -57,7 +57,10 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
     }
 
     let positions: BTreeMap<_, _> = sources.iter().map(|node| node.positions.clone()).enumerate().collect();
-    let resumed = sources.iter().any(|node| node.resumed);
+    // A reset deletes no rows, so it is no first start for a sink that stores no positions either.
+    let has_run = |target: &&mut Target| target.tracks.values().any(|track| target.ledger.get(&track.owner).is_some());
+    let resumed =
+        sources.iter().any(|node| node.resumed) || (start_from == StartFrom::Reset && targets.iter().any(has_run));
     let housekeeping = sources.iter().all(|node| !node.info.follows);
     let mut commits = Vec::new();
     for target in targets {
@@ -82,11 +85,28 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
             one_commit,
             resumed,
             housekeeping,
-            reset: start_from == StartFrom::Reset,
+            reset: start_from == StartFrom::Reset || router.admission.reset,
         };
         (0..router.targets.len()).try_for_each(|index| router.admit(index))?;
     }
     Ok(Resumed { commits, lines })
+}
+
+/// Two pipelines that kept one source's positions in one target would each resume past the other's records.
+pub fn claim_positions(pipeline: &Pipeline<'_>, claims: &mut BTreeSet<(Owner, [String; 3])>) -> Result<()> {
+    for router in pipeline.sinks.iter().filter(|_| !pipeline.holds_rows && !pipeline.is_one_commit()) {
+        let sources = router.lineage.sources.iter().map(|source| &pipeline.sources[*source]);
+        for info in router.targets.iter().map(|target| &target.info).filter(|info| info.stores_positions) {
+            for node in sources.clone().filter(|node| node.info.resumable) {
+                let claim = [&node.info.subject, &info.target, &info.address].map(String::clone);
+                if !claims.insert((node.owner.clone(), claim)) {
+                    let what = format!("two sinks write {} to {}", node.info.subject, info.target);
+                    return Err(router.step.locate(Error::config(what).hint("give one sink both inputs")));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 fn add_state_file(pipeline: &mut Pipeline<'_>, options: &RunOptions) -> Result<()> {
@@ -136,10 +156,11 @@ fn tracks(
     lineage.sources.iter().map(track).collect()
 }
 
-/// The target's entry for a source, unless it speaks only of splits that the source does not read.
+/// The target's entry for a source, unless it speaks only of splits that the source does not read and did not lose.
 fn placed<'t>(target: &'t Target, source: usize, info: &SourceInfo) -> Option<&'t LedgerEntry> {
     let known = |entry: &&LedgerEntry| info.splits.iter().any(|split| entry.positions.contains_key(&split.name));
-    target.held(source).filter(|entry| info.splits.is_empty() || entry.positions.is_empty() || known(entry))
+    let has_any = info.splits_come_and_go || info.splits.is_empty();
+    target.held(source).filter(|entry| has_any || entry.positions.is_empty() || known(entry))
 }
 
 fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: StartFrom) -> Result<()> {
@@ -188,7 +209,7 @@ fn adopt(
 ) -> Result<()> {
     let shared = |entry: &LedgerEntry| -> Positions {
         let held = splits.iter().filter_map(|split| Some((split, entry.positions.get(&split.name)?)));
-        held.filter(|(split, at)| split.log_id == at.log_id)
+        held.filter(|(split, at)| !at.is_in_another_log(split.log_id.as_deref()))
             .map(|(split, at)| (split.name.clone(), at.clone()))
             .collect()
     };
@@ -238,7 +259,15 @@ fn position_source(index: usize, node: &mut SourceNode<'_>, targets: &[&mut Targ
         holders.clone().filter_map(|target| Some((target, placed(target, index, &node.info)?))).collect();
     // A target whose positions a reset outdated follows the others; one that has none needs the start mode.
     let outdated = |target: &Target| target.ledger.get(&node.owner).is_some() && target.held(index).is_none();
-    let newcomer = holders.into_iter().any(|target| placed(target, index, &node.info).is_none() && !outdated(target));
+    // Offsets beside a cursor count from the job's first start, so a second start would number the records anew.
+    let counted =
+        held.iter().flat_map(|(_, entry)| entry.positions.values()).any(|at| at.cursor.is_some() && at.offset > 0);
+    let follows = |target: &Target| outdated(target) || (counted && target.tier == Tier::DeadLetters);
+    let newcomer = holders.into_iter().any(|target| placed(target, index, &node.info).is_none() && !follows(target));
+    if newcomer && counted && node.info.resumable {
+        return Err(Error::config("a sink cannot be added to a job that has already read from this source")
+            .hint("give the new sink a job of its own, or run with --reset"));
+    }
     node.resumed = !held.is_empty() && node.info.resumable;
 
     let mut candidates: Vec<_> =
@@ -279,7 +308,10 @@ fn lowest(candidates: Vec<Positions>, splits: &[Split]) -> Positions {
     let pick = |name: &String| {
         let all = candidates.iter().map(|positions| positions.get(name));
         // A position in a log that has since been recreated must reach the source, which refuses it.
-        let stale = all.clone().flatten().find(|at| by_name.get(name).is_some_and(|split| split.log_id != at.log_id));
+        let stale = all
+            .clone()
+            .flatten()
+            .find(|at| by_name.get(name).is_some_and(|split| at.is_in_another_log(split.log_id.as_deref())));
         let position = stale.or_else(|| all.min_by_key(|at| at.map(|at| at.offset))?)?;
         Some((name.clone(), position.clone()))
     };

@@ -157,7 +157,9 @@ impl<'a> Router<'a> {
                 run.resumed_at.iter().filter_map(|(source, at)| Some((at, target.held(*source)?))).peekable();
             let rolled_back = held.peek().is_some() && stored.rolled_back;
             let differs = |(at, held): (&Positions, &crate::LedgerEntry)| {
-                at.iter().any(|(split, at)| held.positions.get(split).is_some_and(|held| held.log_id != at.log_id))
+                at.iter().any(|(split, at)| {
+                    held.positions.get(split).is_some_and(|held| held.is_in_another_log(at.log_id.as_deref()))
+                })
             };
             let cause = (stored.lost.filter(|_| !target.replace))
                 .or_else(|| rolled_back.then(|| "it was rolled back".to_owned()))

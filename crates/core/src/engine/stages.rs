@@ -46,6 +46,7 @@ pub fn run_source(
     let mut reading = true;
     let mut pause = Duration::ZERO;
     let (mut at_barrier, mut reported) = (node.positions.clone(), None);
+    let mut report_failed = false;
     loop {
         let pause_ends = Instant::now() + pause;
         let order = if reading { orders.recv_timeout(pause) } else { orders.recv().map_err(RecvTimeoutError::from) };
@@ -54,6 +55,9 @@ pub fn run_source(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Ok(Order::Checkpoint { last, end_of_input }) => {
                 backoff.retry(&run.attempt.cancel, || node.source.verify())?;
+                // An idle job makes no further commit that would set a failed report right.
+                report_failed =
+                    report_failed && at_barrier == node.positions && node.source.committed(&at_barrier).is_err();
                 at_barrier.clone_from(&node.positions);
                 let barrier = Barrier { positions: [(index, at_barrier.clone())].into(), last, end_of_input };
                 rejections.pass_on(&barrier)?;
@@ -62,8 +66,11 @@ pub fn run_source(
             }
             Ok(Order::Committed) if reported.as_ref() == Some(&at_barrier) => {}
             Ok(Order::Committed) => match node.source.committed(&at_barrier) {
-                Ok(()) => reported = Some(at_barrier.clone()),
-                Err(error) => log::warn!("{}: {error}", node.info.subject),
+                Ok(()) => (reported, report_failed) = (Some(at_barrier.clone()), false),
+                Err(error) => {
+                    log::warn!("{}: {error}", node.info.subject);
+                    report_failed = true;
+                }
             },
             Err(RecvTimeoutError::Timeout) if !demand.is_wanted(&node.step.output) => {
                 reading = false;

@@ -83,7 +83,10 @@ impl Target {
         if std::mem::replace(&mut self.opened, true) {
             return Ok(());
         }
-        let has_positions = self.lost || self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some());
+        // A table made on demand still has the name that the job had before an adoption.
+        let inherited = resumed && !self.ledger.is_empty();
+        let has_positions =
+            self.lost || inherited || self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some());
         let first_start = one_commit || if self.tracks.is_empty() { !resumed } else { !has_positions };
         self.sink.open(first_start).map_err(|error| error.context(&self.info.target))
     }

@@ -13,6 +13,8 @@ use crate::job::{BadRecords, Job, Step};
 use crate::schema::{Column, ColumnType, DeclaredSchema};
 use crate::*;
 
+mod resuming;
+
 const RECORDS: i64 = 120;
 const BAD_EVERY: i64 = 17;
 
@@ -86,6 +88,7 @@ impl Source for Numbers {
 }
 
 /// Keeps its rows' offsets. With a `seed`, one commit in five fails for good, before or after it takes effect.
+/// One with `plain` in its name stores no positions, and one with `drops` empties itself at a first start.
 struct Memory {
     name: String,
     pending: Vec<i64>,
@@ -94,12 +97,20 @@ struct Memory {
 
 impl Sink for Memory {
     fn describe(&self) -> SinkInfo {
-        SinkInfo { stores_positions: true, ..SinkInfo::new(&self.name) }
+        SinkInfo { stores_positions: !self.name.contains("plain"), ..SinkInfo::new(&self.name) }
+    }
+
+    fn open(&mut self, first_start: bool) -> Result<()> {
+        if first_start && self.name.contains("drops") {
+            TARGETS.lock().unwrap().remove(&self.name);
+        }
+        Ok(())
     }
 
     fn stored(&mut self) -> Result<Stored> {
         Ok(Stored {
             ledger: TARGETS.lock().unwrap().entry(self.name.clone()).or_default().ledger.clone(),
+            lost: (self.name == "lost-t0").then(|| "replaced".to_owned()),
             ..Stored::default()
         })
     }

@@ -50,6 +50,13 @@ impl Options {
         self.given.contains(name)
     }
 
+    /// Fails if the user wrote one of `specs` here, although they belong in the entries of the option `list`.
+    pub fn refuse_beside(&self, list: &str, specs: &[OptionSpec]) -> Result<()> {
+        let Some(stray) = specs.iter().find(|spec| self.is_given(&spec.name)) else { return Ok(()) };
+        let unused = Error::config(format!("`{}` has no effect beside `{list}`", stray.name));
+        Err(unused.option(&stray.name).hint("move it into each entry"))
+    }
+
     /// The [`OptionKind::JvmOnly`] options that the user wrote.
     pub fn jvm_only(&self) -> &[String] {
         &self.jvm_only

@@ -1,11 +1,12 @@
 //! Kafka Connect's envelope of `schema` and `payload`, and its schemas.
 
 use frazil_core::Result;
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, ColumnType};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::columns::{Builder, Row, Values, position_of};
+use crate::columns::{Builder, Row, Values};
 use crate::encode::{Change, Writer};
 use crate::fault::{Fault, Outcome};
 use crate::growth::Derivable;

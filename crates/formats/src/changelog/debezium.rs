@@ -13,9 +13,15 @@ const FILTER: &str = "debezium_record_table_filter";
 const FILTER_KEYS: [&str; 3] = ["database_name", "schema_name", "table_name"];
 const SOURCE_FIELDS: [&str; 3] = ["db", "schema", "table"];
 
-/// What stands in for a large value that an update did not change, as text and as the base64 of bytes.
-static PLACEHOLDERS: LazyLock<[Finder<'static>; 2]> = LazyLock::new(|| {
-    [Finder::new("__debezium_unavailable_value"), Finder::new("X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==")]
+/// What stands in for a large value that an update did not change.
+static PLACEHOLDERS: LazyLock<[Finder<'static>; 5]> = LazyLock::new(|| {
+    let text = b"__debezium_unavailable_value";
+    // An array of integers has an element for each byte, and one of UUIDs has the text's hash.
+    let in_json = text.map(|byte| byte.to_string()).join(",");
+    let in_avro = text.map(|byte| [2, 2 * byte, 1]).concat();
+    let (base64, uuid) = (b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", b"b68a35a7-17ad-35b3-af2a-ae46edb4545a");
+    let all: [&[u8]; 5] = [text, base64, uuid, in_json.as_bytes(), &in_avro];
+    all.map(|placeholder| Finder::new(placeholder).into_owned())
 });
 
 /// The rows of an event, whose `op` is given as JSON.
@@ -34,9 +40,9 @@ pub(crate) fn changes<T>(op: Option<&[u8]>, before: Option<T>, after: Option<T>)
     })
 }
 
-/// Writing the placeholder would overwrite the real value.
+/// Writing the placeholder would overwrite the real value. A change of key comes as an insert, which may have one too.
 pub(crate) fn check_available(kind: RowKind, row: &[u8]) -> Outcome {
-    if kind == RowKind::UpdateAfter && PLACEHOLDERS.iter().any(|placeholder| placeholder.find(row).is_some()) {
+    if !kind.retracts() && PLACEHOLDERS.iter().any(|placeholder| placeholder.find(row).is_some()) {
         let reason = "the update has `__debezium_unavailable_value` in place of a value; set the source table's \
                       REPLICA IDENTITY to FULL, or use Debezium's post processor that selects such columns again";
         return Err(Fault::new(reason));

@@ -12,6 +12,8 @@ use crate::value::{Scalar, Unit};
 pub(super) struct Event<'a> {
     pub rows: Vec<Image<'a>>,
     pub time_ms: Option<i64>,
+    /// Canal itself wrote it, and so spells bytes in ISO 8859-1.
+    pub is_latin1: bool,
 }
 
 /// A row as it was or became.
@@ -53,7 +55,9 @@ impl<'a> Event<'a> {
     }
 
     fn canal(&mut self, cursor: &mut Cursor<'a>) -> Outcome {
-        let [data, old, operation, time, is_ddl] = json::pick(cursor, ["data", "old", "type", "ts", "isDdl"])?;
+        let [data, old, operation, time, is_ddl, types] =
+            json::pick(cursor, ["data", "old", "type", "ts", "isDdl", "mysqlType"])?;
+        self.is_latin1 = types.is_some();
         self.time_ms = time_ms(time, Some(Unit::Milliseconds));
         let kind = match &*word(operation, "type")? {
             b"INSERT" => Insert,
@@ -61,6 +65,7 @@ impl<'a> Event<'a> {
             b"DELETE" => Delete,
             b"TRUNCATE" => return Err(truncation()),
             b"CREATE" | b"ALTER" | b"ERASE" | b"QUERY" | b"RENAME" | b"CINDEX" | b"DINDEX" => return Ok(()),
+            b"TIDB_WATERMARK" => return Ok(()),
             _ if is_ddl == Some(b"true") => return Ok(()),
             other => return Err(unknown_operation("type", other)),
         };

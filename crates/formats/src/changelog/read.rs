@@ -71,6 +71,12 @@ impl Reader for WrappedReader {
         if !event.rows.is_empty() {
             self.apply(schema, rows)?;
         }
+        if tool == Tool::Canal {
+            for builder in rows.row.members.iter_mut().map(|member| &mut member.builder) {
+                let is_bytes = matches!(builder.values, crate::columns::Values::Bytes(_));
+                builder.logical = (is_bytes && event.is_latin1).then_some(crate::value::Logical::Latin1);
+            }
+        }
         for image in event.rows {
             json::read_merged(image.json, image.unchanged, rows.change(image.kind, event.time_ms))?;
         }

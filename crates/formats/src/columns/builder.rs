@@ -228,6 +228,11 @@ impl Builder {
     /// Adds text from a format that spells bytes in base64.
     pub fn push_printable(&mut self, text: &[u8]) -> Outcome {
         let Values::Bytes(blobs) = &mut self.values else { return self.push(Scalar::Text(text)) };
+        if self.logical == Some(Logical::Latin1) {
+            let bytes: Result<Vec<u8>, _> = String::from_utf8_lossy(text).chars().map(u8::try_from).collect();
+            blobs.push(&bytes.map_err(|_| crate::value::Misfit::Type.explain(Scalar::Text(text), "ISO 8859-1 text"))?);
+            return Ok(());
+        }
         blobs.push(&base64_bytes(text).map_err(|misfit| misfit.explain(Scalar::Text(text), "bytes"))?);
         Ok(())
     }

@@ -8,7 +8,6 @@ mod row;
 
 pub(crate) use builder::{Builder, Map, Values};
 pub(crate) use names::match_columns;
-pub use names::position_of;
 pub(crate) use row::Row;
 
 use crate::value::Unit;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use frazil_core::names::position_of;
 use frazil_core::schema::Column;
 
 use crate::fault::{Fault, Outcome, excerpt};
@@ -157,19 +158,6 @@ impl Names {
         self.keys.push(Key::new(name, target));
         self.keys.len() - 1
     }
-}
-
-/// The index of the name that equals `wanted`, or else of the only one that does but for case.
-pub fn position_of<'a>(
-    wanted: &str,
-    names: impl Iterator<Item = &'a str> + Clone,
-    case_sensitive: bool,
-) -> Option<usize> {
-    names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = wanted.to_lowercase();
-        let mut alike = names.enumerate().filter(|(_, name)| !case_sensitive && name.to_lowercase() == wanted);
-        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
-    })
 }
 
 /// For each column, the index of the field of `owner` that it is written to. No column may be left out.

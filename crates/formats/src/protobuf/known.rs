@@ -130,6 +130,31 @@ pub(super) fn source(name: &str) -> Option<&'static str> {
             r#"syntax = "proto3"; package google.type;
             message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }"#
         }
+        "google/type/datetime.proto" => {
+            r#"syntax = "proto3"; package google.type; import "google/protobuf/duration.proto";
+            message DateTime { int32 year = 1; int32 month = 2; int32 day = 3; int32 hours = 4; int32 minutes = 5;
+              int32 seconds = 6; int32 nanos = 7;
+              oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; } }
+            message TimeZone { string id = 1; string version = 2; }"#
+        }
+        "google/type/decimal.proto" => {
+            r#"syntax = "proto3"; package google.type; message Decimal { string value = 1; }"#
+        }
+        "google/type/dayofweek.proto" => {
+            r#"syntax = "proto3"; package google.type; enum DayOfWeek { DAY_OF_WEEK_UNSPECIFIED = 0; MONDAY = 1;
+            TUESDAY = 2; WEDNESDAY = 3; THURSDAY = 4; FRIDAY = 5; SATURDAY = 6; SUNDAY = 7; }"#
+        }
+        "google/type/interval.proto" => {
+            r#"syntax = "proto3"; package google.type; import "google/protobuf/timestamp.proto";
+            message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"#
+        }
+        "google/type/postal_address.proto" => {
+            r#"syntax = "proto3"; package google.type;
+            message PostalAddress { int32 revision = 1; string region_code = 2; string language_code = 3;
+              string postal_code = 4; string sorting_code = 5; string administrative_area = 6; string locality = 7;
+              string sublocality = 8; repeated string address_lines = 9; repeated string recipients = 10;
+              string organization = 11; }"#
+        }
         "google/type/latlng.proto" => {
             r#"syntax = "proto3"; package google.type; message LatLng { double latitude = 1; double longitude = 2; }"#
         }

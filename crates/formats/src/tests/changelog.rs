@@ -158,3 +158,45 @@ fn random_rows_survive_each_wrapper() {
     let connect = json!({"format": "compatible_kafka_connect_json", "epoch_unit": "microseconds"});
     assert_holds_random_tables(&format(connect), random::Limits { depth: 2, ..random::ANYTHING });
 }
+
+#[test]
+fn no_placeholder_is_taken_for_a_value() {
+    let schema = schema(&[("name", Text), ("ids", array(Int))]);
+    for event in [
+        json!({"op": "c", "after": {"name": "__debezium_unavailable_value"}}),
+        json!({"op": "u", "after": {"ids": b"__debezium_unavailable_value".to_vec()}}),
+    ] {
+        assert!(read_events(json!({"format": "debezium_json"}), &schema, &[event])[0].contains("REPLICA IDENTITY"));
+    }
+}
+
+#[test]
+fn canals_bytes_are_latin1() {
+    let event = json!({"type": "INSERT", "mysqlType": {"b": "blob"}, "data": [{"b": "abcd"}, {"b": "\u{ff}\0"}]});
+    assert_eq!(
+        read_events(json!({"format": "canal_json"}), &schema(&[("b", ColumnType::Bytes)]), &[event]),
+        [r#"+I{"b":"YWJjZA=="}"#, r#"+I{"b":"/wA="}"#]
+    );
+}
+
+#[test]
+fn a_watermark_is_no_change() {
+    let event = json!({"type": "TIDB_WATERMARK", "isDdl": false, "data": null});
+    assert!(read_events(json!({"format": "canal_json"}), &people(), &[event]).is_empty());
+}
+
+#[test]
+fn the_end_of_time_is_not_1978() {
+    let event = json!({"op": "c", "after": {"at": 253_402_214_400_000_i64}});
+    let lines = read_events(json!({"format": "debezium_json"}), &schema(&[("at", Timestamp)]), &[event]);
+    assert!(lines[0].ends_with("set `epoch_unit`"));
+}
+
+#[test]
+fn a_wide_decimal_fits_if_its_value_does() {
+    let name = "org.apache.kafka.connect.data.Decimal";
+    let d = json!({"field": "d", "type": "bytes", "name": name, "parameters": {"scale": "30"}});
+    let event = json!({"schema": {"type": "struct", "fields": [d]}, "payload": {"d": "ALwUP6TiUOsxF9lVoAAAAAA="}});
+    let options = json!({"format": "compatible_kafka_connect_json"});
+    assert_eq!(read_events(options, &schema(&[("d", decimal(20, 2))]), &[event]), [r#"{"d":250000000}"#]);
+}

@@ -127,3 +127,13 @@ fn random_rows_survive_a_round_trip_and_damaged_neighbours() {
         assert_damage_is_contained(&format, &schema, &messages, seed);
     }
 }
+
+#[test]
+fn googles_common_types_need_no_reference() {
+    let text = r#"syntax = "proto3"; import "google/type/dayofweek.proto"; import "google/type/datetime.proto";
+        import "google/type/decimal.proto"; import "google/type/interval.proto";
+        import "google/type/postal_address.proto";
+        message A { google.type.DayOfWeek day = 1; google.type.DateTime at = 2; }"#;
+    let rows = read(&protobuf(text, None), &DeclaredSchema::default(), &[b"\x08\x01"]);
+    assert_eq!(rows, [r#"{"day":"MONDAY","at":null}"#]);
+}

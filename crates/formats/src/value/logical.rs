@@ -30,6 +30,8 @@ pub(crate) enum Logical {
     DecimalOrText {
         scale: i32,
     },
+    /// Canal's bytes: a character for each.
+    Latin1,
     /// Debezium's record of `scale` and `value`.
     VariableDecimal,
 }
@@ -73,7 +75,9 @@ impl Logical {
     /// The value that `stored` stands for. One that is not stored in this type's way stands for itself.
     #[inline]
     pub fn interpret(self, stored: Scalar<'_>) -> Fit<Scalar<'_>> {
-        let from_bytes = |bytes: &[u8], scale| Ok(Scalar::Decimal(number::from_signed_bytes(bytes)?, scale));
+        let from_bytes = |bytes: &[u8], scale| {
+            number::decimal_from_bytes(bytes, scale).map(|(digits, scale)| Scalar::Decimal(digits, scale))
+        };
         match (self, stored) {
             (Self::Date, Scalar::Integer(days)) => days.try_into().map(Scalar::Date).map_err(|_| Misfit::Range),
             (Self::Time(unit), Scalar::Integer(count)) => time::time_of_day(count, unit).map(Scalar::Time),

@@ -90,6 +90,22 @@ pub(crate) fn from_signed_bytes(bytes: &[u8]) -> Fit<i128> {
     })
 }
 
+/// Digits and scale, less the trailing zeros that an `i128` has no room for.
+pub(crate) fn decimal_from_bytes(bytes: &[u8], mut scale: i32) -> Fit<(i128, i32)> {
+    use arrow::datatypes::i256;
+    match from_signed_bytes(bytes) {
+        Err(Misfit::Range) if bytes.len() <= 32 => {}
+        narrow => return narrow.map(|digits| (digits, scale)),
+    }
+    let mut wide = [(bytes[0] as i8 >> 7) as u8; 32];
+    wide[32 - bytes.len()..].copy_from_slice(bytes);
+    let (mut digits, ten) = (i256::from_be_bytes(wide), i256::from_i128(10));
+    while digits.to_i128().is_none() && digits.wrapping_rem(ten) == i256::ZERO {
+        (digits, scale) = (digits.wrapping_div(ten), scale.saturating_sub(1));
+    }
+    digits.to_i128().map(|digits| (digits, scale)).ok_or(Misfit::Range)
+}
+
 /// The inverse of [`from_signed_bytes`], in as few bytes as possible and at least one.
 pub(crate) fn to_signed_bytes(digits: i128) -> Vec<u8> {
     let spare_bits = if digits < 0 { digits.leading_ones() } else { digits.leading_zeros() } - 1;

@@ -90,8 +90,12 @@ pub(crate) fn timestamp_from_number((digits, scale): (i128, i32), unit: Option<U
     {
         return Ok(moment.local_micros);
     }
-    let unit = unit.unwrap_or_else(|| Unit::guess(count));
+    let (is_guessed, unit) = (unit.is_none(), unit.unwrap_or_else(|| Unit::guess(count)));
     let micros = if scale <= 0 { unit.to_micros(count)? } else { floor(digits, scale, 6 - unit as i32)? };
+    // In any unit, 9999-12-31 would pass for these 86 seconds of 1978.
+    if is_guessed && (253_402_214_400_000..253_402_300_800_000).contains(&micros) {
+        return Err(Misfit::NoUnit);
+    }
     if PLAUSIBLE_DAYS.contains(&micros.div_euclid(MICROS_PER_DAY)) { Ok(micros) } else { Err(Misfit::Range) }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use frazil_core::engine::Registry;
 use frazil_core::job::Step;
+use frazil_core::names::position_of;
 use frazil_core::schema::DeclaredSchema;
 use frazil_core::{ConnectorSpec, Error, Result, Role, suggest};
 use indexmap::{IndexMap, IndexSet};
@@ -11,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::connectors::{self, CONNECTOR, FLINK_CONNECTORS, iceberg};
 use super::plan::Reference;
-use super::properties::{position_of, with_suggestion};
+use super::properties::with_suggestion;
 use super::syntax::{Fragment, Name, Place, quote_name};
 use super::{Properties, TableDefinition};
 
@@ -82,7 +83,7 @@ impl fmt::Display for Path {
 }
 
 fn matching(wanted: &str, names: &[impl AsRef<str>]) -> Option<String> {
-    position_of(wanted, names.iter().map(AsRef::as_ref)).map(|index| names[index].as_ref().to_owned())
+    position_of(wanted, names.iter().map(AsRef::as_ref), false).map(|index| names[index].as_ref().to_owned())
 }
 
 impl<'r> Catalogs<'r> {

@@ -1,6 +1,7 @@
 //! The statements that change catalogs.
 
 use frazil_core::Result;
+use frazil_core::names::position_of;
 use serde_json::Value;
 
 use super::catalog::{Catalog, Catalogs, Object, Path, Scope, View};
@@ -66,7 +67,7 @@ impl Catalogs<'_> {
         let names = self.databases(&scope.catalog).map_err(|error| error.context(at))?;
         // Only the outermost level is listed.
         let outermost = scope.database.split('.').next().unwrap_or_default();
-        match super::properties::position_of(outermost, names.iter().map(String::as_str)) {
+        match position_of(outermost, names.iter().map(String::as_str), false) {
             Some(index) => Ok(Scope { database: scope.database.replacen(outermost, &names[index], 1), ..scope }),
             None => {
                 let missing = at.error(format!("there is no database {scope}")).hint("CREATE DATABASE makes one");

@@ -35,7 +35,7 @@ impl Catalogs<'_> {
             let mut table = TableDefinition::new(&step.output).with_schema(schema.unwrap_or_default());
             let mut source = step.clone();
             // A query has no sink for dead letters.
-            if matches!(source.bad_records, frazil_core::job::BadRecords::DeadLetter(_)) {
+            if source.dead_letter_stream().is_some() {
                 source.bad_records = frazil_core::job::BadRecords::Skip;
             }
             table.source = Some((source, job.mode == Mode::Batch || option("end_mode").is_some()));

@@ -14,7 +14,7 @@ pub struct Properties(IndexMap<String, (String, Option<Place>)>);
 
 /// Whether an option holds a secret. The word `key` in most of Flink's options means a message's key.
 pub(super) fn is_secret(name: &str) -> bool {
-    let harmless = ["null-key", "keys", "key_f", "key.f"].iter().any(|part| name.contains(part));
+    let harmless = name.ends_with("keys") || ["null-key", "key_f", "key.f"].iter().any(|part| name.contains(part));
     let name = name.strip_prefix("key.").unwrap_or(name);
     !harmless && name != "key" && !name.starts_with("fields.") && secrets::is_secret_name(name)
 }
@@ -112,13 +112,4 @@ pub(super) fn with_suggestion<'a>(error: Error, typed: &str, candidates: impl In
         .or_else(completed)
         .into_iter()
         .fold(error, |error, near| error.hint(format!("did you mean `{near}`?")))
-}
-
-/// The index of the one name that is `wanted` exactly, or else ignoring case.
-pub(super) fn position_of<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = wanted.to_lowercase();
-        let mut alike = names.enumerate().filter(|(_, name)| name.to_lowercase() == wanted);
-        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
-    })
 }

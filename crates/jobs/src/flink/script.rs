@@ -58,6 +58,10 @@ impl Session<'_> {
         let mut inserts = Vec::new();
         for statement in statements {
             let found = match &statement.command {
+                Command::Inserts(_) if self.settings.waits_for_inserts && !inserts.is_empty() => {
+                    let refused = statement.at.error("a job's inserts run together, but 'table.dml-sync' orders them");
+                    return Err(refused.hint("run it with `frazil sql -f`, or put the inserts in one statement set"));
+                }
                 Command::Inserts(found) => found.clone(),
                 Command::CreateTable(create) => Vec::from_iter(self.create_table(create)?),
                 Command::Drop { .. } | Command::CreateView { replace: true, .. } if !inserts.is_empty() => {

@@ -106,8 +106,13 @@ impl<'r> Session<'r> {
             Command::CreateCatalog { name, if_not_exists, properties } => {
                 catalogs.create_catalog(name, *if_not_exists, properties)?;
             }
-            Command::Drop { kind, name, if_exists, cascade } => {
-                catalogs.drop(*kind, name, *if_exists, *cascade, creation)?
+            Command::Drop { kind, name, if_exists, cascade, temporary } => {
+                let found = if *temporary { catalogs.try_find(name, &catalogs.current)? } else { None };
+                if !temporary || found.is_some_and(|(path, _)| catalogs.objects.contains_key(&path)) {
+                    catalogs.drop(*kind, name, *if_exists, *cascade, creation)?
+                } else if !if_exists {
+                    return Err(name.at.error(format!("there is no temporary table or view `{name}`")));
+                }
             }
             Command::UseCatalog(name) => catalogs.use_catalog(name)?,
             Command::Use(name) => catalogs.current = catalogs.database(name, creation)?,
@@ -141,7 +146,9 @@ impl<'r> Session<'r> {
 
     /// The insert that fills the table, if the statement has a query.
     pub(super) fn create_table(&mut self, create: &CreateTable) -> Result<Option<Insert>> {
-        let Some(path) = self.catalogs.new_path(&create.name, create.if_not_exists, self.creation)? else {
+        // A temporary table hides a stored one, so the catalog is not asked.
+        let lookup = if create.temporary { Creation::BySinks } else { self.creation };
+        let Some(path) = self.catalogs.new_path(&create.name, create.if_not_exists, lookup)? else {
             return Ok(None);
         };
         let mut create = create.clone();

@@ -22,13 +22,23 @@ const THREADS: &str = "job.threads";
 const MEMORY: &str = "job.memory_mib";
 const SCALE_OUT: &str = "job.scale_out";
 /// Keys under these names tune Flink's cluster, state or planner.
-const FLINK_FAMILIES: [&str; 11] = [
+const FLINK_FAMILIES: [&str; 21] = [
+    "classloader",
+    "env",
     "execution",
+    "fs",
+    "heartbeat",
+    "high-availability",
     "jobmanager",
+    "kubernetes",
+    "metrics",
     "parallelism",
     "pipeline",
+    "python",
     "rest",
     "restart-strategy",
+    "s3",
+    "security",
     "sql-client",
     "state",
     "table",

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::fmt::Display;
 
 use frazil_core::job::Step;
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, DeclaredSchema};
 use frazil_core::{Error, Result, TableName};
 
 use super::Properties;
-use super::properties::{is_secret, position_of, with_suggestion};
+use super::properties::{is_secret, with_suggestion};
 use super::syntax::{Feature, Merge, Place, quote_name, quote_text, type_name};
 
 /// A table as Flink describes one: columns, and the options of a connector.
@@ -138,7 +139,7 @@ impl TableDefinition {
     pub(super) fn physical_column(&self, wanted: &str, role: &str) -> Result<String> {
         let physical = self.columns.iter().filter(|column| column.origin == Origin::Physical);
         let names = physical.map(|column| column.column.name.as_str());
-        let found = position_of(wanted, names.clone()).and_then(|index| names.clone().nth(index));
+        let found = position_of(wanted, names.clone(), false).and_then(|index| names.clone().nth(index));
         let missing = || self.error(format!("{role} names `{wanted}`, which is no physical column of the table"));
         found.map(str::to_owned).ok_or_else(|| with_suggestion(missing(), wanted, names))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use frazil_core::job::{BadRecords, Job, Step};
+use frazil_core::job::{Job, Step};
 use frazil_core::{Error, Result, suggest};
 use indexmap::IndexMap;
 
@@ -31,23 +31,18 @@ pub(super) fn wire(job: &mut Job) -> Result<()> {
     check_acyclic(job)
 }
 
-fn dead_letters(source: &Step) -> Option<&str> {
-    match &source.bad_records {
-        BadRecords::DeadLetter(stream) => Some(stream),
-        _ => None,
-    }
-}
-
 /// A small job is a chain of one source, at most one transform and one sink. Steps that only handle dead letters do
 /// not count.
 fn name_small_job(job: &mut Job) {
     let Job { sources, transforms, sinks, .. } = job;
     let mut taken: HashSet<String> = HashSet::new();
     for step in sources.iter().chain(&*transforms).chain(&*sinks) {
-        taken.extend(step.inputs.iter().chain([&step.output]).cloned().chain(dead_letters(step).map(str::to_owned)));
+        taken.extend(
+            step.inputs.iter().chain([&step.output]).cloned().chain(step.dead_letter_stream().map(str::to_owned)),
+        );
     }
     let [source] = sources.as_mut_slice() else { return };
-    let aside = downstream(dead_letters(source), transforms);
+    let aside = downstream(source.dead_letter_stream(), transforms);
     let in_chain = |step: &&mut Step| !step.inputs.iter().any(|input| aside.contains(input));
     let mut transforms: Vec<_> = transforms.iter_mut().filter(in_chain).collect();
     let mut sinks: Vec<_> = sinks.iter_mut().filter(in_chain).collect();
@@ -104,7 +99,9 @@ fn producers(job: &Job) -> Result<Producers<'_>> {
     let mut producers = Producers::new();
     for step in job.sources.iter().chain(&job.transforms) {
         let output = (!step.output.is_empty()).then_some((step.output.as_str(), OUTPUT));
-        for (stream, option) in output.into_iter().chain(dead_letters(step).map(|name| (name, DEAD_LETTER_OUTPUT))) {
+        for (stream, option) in
+            output.into_iter().chain(step.dead_letter_stream().map(|name| (name, DEAD_LETTER_OUTPUT)))
+        {
             if producers.insert(stream, (step, option)).is_some() {
                 let twice = Error::config(format!("two streams are called `{stream}`")).option(option);
                 return Err(step.locate(twice.hint(format!("rename one; `{INPUT}` takes a list to read both"))));

@@ -176,7 +176,9 @@ pub async fn activate(
                 .hint("give the flags to the sink; a source's `scan.startup.mode` says where its stream begins"));
         }
         (entry.active, entry.last_activated_time) = (true, Some(now()));
-        entry.start_position = start_position.unwrap_or(entry.start_position);
+        // A reset to a `latest` remembered from long ago would skip what is unread.
+        entry.start_position =
+            start_position.unwrap_or(if force { StartPosition::Earliest } else { entry.start_position });
         let entry = entry.clone();
         service.planner(catalog).trial(&entry)?;
         match service.task(catalog, &entry) {

@@ -12,8 +12,9 @@ const EXPRESSION: &str = "file_name_expression";
 const TIME_FORMAT: &str = "filename_time_format";
 const EXTENSION: &str = "filename_extension";
 const TRANSACTION: &str = "${transactionId}";
+/// `SSS` comes before `ss`, whose replacement ends in `S`.
 const TIME_FIELDS: [(&str, &str); 7] =
-    [("yyyy", "%Y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"), ("ss", "%S"), ("SSS", "%3f")];
+    [("yyyy", "%Y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"), ("SSS", "%3f"), ("ss", "%S")];
 
 pub fn options() -> Vec<OptionSpec> {
     let expression = "The start of a file's name. It may hold `${transactionId}`, `${now}` and `${uuid}`.";

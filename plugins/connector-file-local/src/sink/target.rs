@@ -109,6 +109,9 @@ impl Target {
         let is_partition =
             |path: &Path, depth| !path.is_symlink() && (depth <= self.unnamed_depth || name(path).contains('='));
         let mut files = files_under(&self.folder, &is_partition)?;
+        if let Some(other) = files.iter().find(|file| !name(file).ends_with(&self.extension)) {
+            log::warn!("{} does not end in `{}`, so it stays in the folder", other.display(), self.extension);
+        }
         files.retain(|file| name(file).ends_with(&self.extension));
         Ok(files)
     }

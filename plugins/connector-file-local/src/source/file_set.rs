@@ -207,7 +207,15 @@ impl Reading {
         if self.partitions.is_empty() {
             return Ok(Vec::new());
         }
-        let values = partition_of(path).into_iter().collect::<Value>().to_string();
+        let named = partition_of(path);
+        if let Some(column) = self.partitions.iter().find(|column| named.iter().all(|(name, _)| *name != column.name)) {
+            return Err(Error::data(format!(
+                "other files lie in a folder `{}=...`, but this one does not",
+                column.name
+            ))
+            .hint(format!("move it, or set `{PARTITIONS} = false`")));
+        }
+        let values = named.into_iter().collect::<Value>().to_string();
         let decoded = Format::json().decoder(&schema_of(&self.partitions))?.decode(&[Some(values.as_bytes())])?;
         decoded.parts.first().map(|part| part.rows.columns().to_vec()).ok_or_else(|| {
             let reason: String = decoded.rejected.iter().map(|bad| bad.reason.as_str()).collect();

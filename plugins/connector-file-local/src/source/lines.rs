@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
 use frazil_core::{Error, Options, Result};
-use frazil_formats::{Decoder, Format, position_of};
+use frazil_formats::{Decoder, Format};
 
 use super::records::{Header, Records};
 use super::rows::{BATCH_ROWS, Piece, Rows, schema_of};

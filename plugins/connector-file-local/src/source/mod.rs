@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use file_set::{FileSet, Reading};
 use frazil_core::options::OptionKind;
-use frazil_core::{Chunk, Context, Error, Flow, OptionSpec, Options, Result, Source, SourceInfo};
+use frazil_core::{Chunk, Context, Flow, OptionSpec, Options, Result, Source, SourceInfo};
 use frazil_formats::Format;
 
 use crate::PATH;
@@ -65,11 +65,8 @@ pub struct FileSource {
 impl FileSource {
     pub fn new(options: &Options, _context: &Context) -> Result<Self> {
         let entries: Option<Vec<Options>> = options.optional(TABLES)?;
-        if entries.is_some()
-            && let Some(stray) = table_options().iter().find(|spec| options.is_given(&spec.name))
-        {
-            let unused = Error::config(format!("`{}` has no effect beside `{TABLES}`", stray.name));
-            return Err(unused.option(&stray.name).hint("move it into the entries"));
+        if entries.is_some() {
+            options.refuse_beside(TABLES, &table_options())?;
         }
         let entries = entries.as_deref().unwrap_or(std::slice::from_ref(options));
         let sets: Vec<_> = entries.iter().map(FileSet::new).collect::<Result<_>>()?;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema};
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, ColumnType};
 use frazil_core::{Batch, Error, Result, ResultExt, Table, TableName};
-use frazil_formats::{Decoder, Format, position_of};
+use frazil_formats::{Decoder, Format};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,

@@ -80,6 +80,26 @@ impl Glue {
         Ok(Service { http, endpoint, region, keys })
     }
 
+    /// The names in `list` of every page of a listing.
+    fn names(
+        &self,
+        action: &str,
+        mut request: Value,
+        list: &str,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        while let Ok(page) = self.call(action, request.clone(), &[NOT_FOUND])? {
+            let wanted = page[list].as_array().into_iter().flatten().filter(|entry| is_wanted(entry));
+            names.extend(wanted.filter_map(|entry| entry["Name"].as_str().map(str::to_owned)));
+            match page["NextToken"].as_str().filter(|token| !token.is_empty() && request["NextToken"] != *token) {
+                Some(token) => request["NextToken"] = token.into(),
+                None => break,
+            }
+        }
+        Ok(names)
+    }
+
     /// Only a `Get` is sent again after a transient fault.
     fn call(&self, action: &str, mut request: Value, expected: &[&'static str]) -> Result<Answer> {
         if let Some(account) = self.properties.text(&["glue.id"]) {
@@ -235,34 +255,14 @@ impl Metastore for Glue {
     }
 
     fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
-        let (mut names, mut request) = (Vec::new(), json!({"DatabaseName": database(namespace)?}));
-        while let Ok(page) = self.call("GetTables", request.clone(), &[NOT_FOUND])? {
-            let tables = page["TableList"].as_array().into_iter().flatten();
-            let ours = tables.filter(|table| metastore::is_iceberg(table["Parameters"][TABLE_TYPE].as_str()));
-            names.extend(ours.filter_map(|table| table["Name"].as_str().map(str::to_owned)));
-            match page["NextToken"].as_str() {
-                Some(token) if !token.is_empty() && request["NextToken"] != token => {
-                    request["NextToken"] = token.into()
-                }
-                _ => break,
-            }
-        }
-        Ok(names)
+        let is_ours = |table: &Value| metastore::is_iceberg(table["Parameters"][TABLE_TYPE].as_str());
+        self.names("GetTables", json!({"DatabaseName": database(namespace)?}), "TableList", is_ours)
     }
 }
 
 impl super::namespaces::Namespaces for Glue {
     fn children(&self, parent: &[String]) -> Result<Vec<String>> {
-        let (mut names, mut request) = (Vec::new(), json!({}));
-        while let (true, Ok(page)) = (parent.is_empty(), self.call("GetDatabases", request.clone(), &[])?) {
-            let databases = page["DatabaseList"].as_array().into_iter().flatten();
-            names.extend(databases.filter_map(|database| database["Name"].as_str().map(str::to_owned)));
-            match page["NextToken"].as_str().filter(|token| !token.is_empty() && request["NextToken"] != *token) {
-                Some(token) => request["NextToken"] = token.into(),
-                None => break,
-            }
-        }
-        Ok(names)
+        if parent.is_empty() { self.names("GetDatabases", json!({}), "DatabaseList", |_| true) } else { Ok(Vec::new()) }
     }
 
     fn add(&self, namespace: &[String]) -> Result<()> {

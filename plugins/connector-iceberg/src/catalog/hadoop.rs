@@ -1,7 +1,7 @@
 //! The Hadoop catalog: a table is a folder, and its current version is the highest `metadata/vN.metadata.json`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use frazil_core::{Error, Result};
 use iceberg::spec::TableMetadata;
@@ -9,6 +9,7 @@ use iceberg::spec::TableMetadata;
 use super::{Catalog, Change, NewTable, Table, TableId, conflict, metadata_file, own_files};
 use crate::options::Settings;
 use crate::storage::{self, Listed, Storage};
+use crate::workers::lock;
 
 const VERSION_HINT: &str = "version-hint.text";
 
@@ -41,6 +42,16 @@ impl Hadoop {
         Ok(())
     }
 
+    /// Two names may be one cluster or two. Only a file that shows under both can tell.
+    fn are_one_folder(&self, own: &str, other: &str) -> Result<bool> {
+        let written = storage::scratch_file(&format!("{own}/metadata"));
+        let sought = written.replacen(own, other, 1);
+        self.storage.write(&written, bytes::Bytes::from_static(b"probe"))?;
+        let found = self.storage.at(&sought).and_then(|store| store.read(&sought));
+        self.storage.at(&written)?.delete(&written)?;
+        Ok(found?.is_some())
+    }
+
     fn folder(&self, id: &TableId) -> String {
         format!("{}/{}/{}", self.warehouse, id.namespace.join("/"), id.name)
     }
@@ -55,7 +66,7 @@ impl Hadoop {
         let metadata_location = format!("{}/metadata/{}", self.folder(id), file.name);
         let table =
             Table { id: id.clone(), metadata: Arc::new(metadata), metadata_location, storage: self.storage.clone() };
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), (file, table.clone()));
+        lock(&self.seen).insert(id.clone(), (file, table.clone()));
         table
     }
 
@@ -88,7 +99,7 @@ impl Catalog for Hadoop {
 
     fn load(&self, id: &TableId) -> Result<Option<Table>> {
         let Some(file) = self.newest(id)? else { return Ok(None) };
-        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned();
+        let seen = lock(&self.seen).get(id).cloned();
         if let Some((_, table)) = seen.filter(|(known, _)| *known == file) {
             return Ok(Some(table));
         }
@@ -106,7 +117,8 @@ impl Catalog for Hadoop {
     /// A folder that was copied holds metadata which still names the original's files.
     fn check_owned(&self, table: &Table) -> Result<()> {
         let (recorded, folder) = (table.metadata.location(), self.folder(&table.id));
-        if storage::is_same_place(recorded, &folder) {
+        let whole = self.storage.resolve(recorded)?;
+        if whole == folder || storage::may_be_same_place(&whole, &folder) && self.are_one_folder(&folder, &whole)? {
             return Ok(());
         }
         Err(Error::config(format!("the table in {folder} is a copy: its metadata names the files in {recorded}"))
@@ -142,8 +154,10 @@ impl Catalog for Hadoop {
         let version =
             version.ok_or_else(|| Error::data(format!("{} has no version number", base.metadata_location)))?;
         // Writing a version needs the one before it to exist, or a dropped table would come back.
-        if self.load(&base.id)?.is_none_or(|now| now.metadata.uuid() != base.metadata.uuid()) {
-            return Err(conflict(format!("{} was dropped", base.id)));
+        let is_base =
+            |now: Table| now.metadata.uuid() == base.metadata.uuid() && now.metadata_location == base.metadata_location;
+        if !self.load(&base.id)?.is_some_and(is_base) {
+            return Err(conflict(format!("another writer has changed or dropped {}", base.id)));
         }
         self.publish(&base.id, version + 1, change.next.metadata)
     }

@@ -4,13 +4,15 @@ use std::io::Read;
 
 use bytes::Bytes;
 use flate2::Compression;
-use flate2::read::GzEncoder;
+use flate2::read::{GzDecoder, GzEncoder};
 use frazil_core::{Result, ResultExt};
 use iceberg::io::FileIO;
-use iceberg::spec::TableMetadata;
+use iceberg::spec::{MAIN_BRANCH, TableMetadata};
 
 use crate::errors::OrInvalid;
 use crate::storage::Storage;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Reads a plain or gzipped metadata file.
 pub fn read(storage: &Storage, location: &str) -> Result<TableMetadata> {
@@ -20,6 +22,17 @@ pub fn read(storage: &Storage, location: &str) -> Result<TableMetadata> {
         TableMetadata::read_from(&memory, location).await
     });
     parsed.or_invalid().context(|| location.to_owned())
+}
+
+/// Whether the file names a tag, or a branch beside `main`. One that newer commits have deleted names none.
+pub fn has_refs(storage: &Storage, location: &str) -> Result<bool> {
+    let Some(content) = storage.at(location)?.read(location)? else { return Ok(false) };
+    let json: serde_json::Value = match content.starts_with(&GZIP_MAGIC) {
+        true => serde_json::from_reader(GzDecoder::new(&content[..])),
+        false => serde_json::from_slice(&content),
+    }
+    .or_invalid()?;
+    Ok(json["refs"].as_object().is_some_and(|refs| refs.keys().any(|name| name != MAIN_BRANCH)))
 }
 
 fn is_gzipped(metadata: &TableMetadata) -> bool {

@@ -1,13 +1,14 @@
 //! The catalogs that keep only a pointer to each table's metadata file: Glue, Hive and SQL.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use frazil_core::{Error, Result};
+use frazil_core::{Error, ErrorKind, Result};
 use iceberg::spec::TableMetadata;
 
 use super::{Catalog, Change, NewTable, Table, TableId, conflict, metadata_file, own_files};
 use crate::storage::Storage;
+use crate::workers::lock;
 
 /// The names of a table's parameters in Glue and Hive.
 pub const METADATA_LOCATION: &str = "metadata_location";
@@ -42,12 +43,24 @@ impl<M: Metastore> Pointers<M> {
     }
 
     fn seen(&self) -> MutexGuard<'_, HashMap<TableId, Table>> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
     fn remember(&self, table: Table) -> Table {
         self.seen().insert(table.id.clone(), table.clone());
         table
+    }
+
+    /// Deletes a version's file once the table's own log shows that another one followed `base`. Its name must be as
+    /// other engines parse it, so it lacks the mark that orphan clean-up goes by.
+    fn discard_if_beaten(&self, base: &Table, next: &Table) {
+        let Ok(Some(now)) = self.load(&base.id) else { return };
+        let is_logged = |file: &str| now.metadata.metadata_log().iter().any(|entry| entry.metadata_file == file);
+        let ours = &next.metadata_location;
+        let is_beaten = is_logged(&base.metadata_location) && !is_logged(ours) && now.metadata_location != *ours;
+        if is_beaten && let Err(error) = own_files::delete(&self.storage, vec![ours.clone()]) {
+            log::debug!("{ours} stays behind: {error}");
+        }
     }
 
     fn write(&self, id: &TableId, version: u64, metadata: TableMetadata) -> Result<Table> {
@@ -91,7 +104,7 @@ impl<M: Metastore> Catalog for Pointers<M> {
     fn create(&self, id: &TableId, table: &NewTable) -> Result<Table> {
         self.metastore.create_namespace(id)?;
         let location = match &table.location {
-            Some(location) => location.clone(),
+            Some(location) => self.storage.resolve(location)?,
             None => self.metastore.default_location(id)?.ok_or_else(|| no_warehouse(id))?,
         };
         let table = self.write(id, 0, table.metadata(location)?)?;
@@ -114,7 +127,11 @@ impl<M: Metastore> Catalog for Pointers<M> {
         let file_name = base.metadata_location.rsplit('/').next().unwrap_or_default();
         let version = file_name.split_once('-').and_then(|(number, _)| number.parse::<u32>().ok());
         let next = self.write(&base.id, version.map_or(0, |version| u64::from(version) + 1), change.next.metadata)?;
-        self.metastore.swap(base, &next)?;
+        self.metastore.swap(base, &next).inspect_err(|error| {
+            if error.kind() == ErrorKind::Conflict {
+                self.discard_if_beaten(base, &next);
+            }
+        })?;
 
         let deletes = next.metadata.properties().get("write.metadata.delete-after-commit.enabled");
         if deletes.is_some_and(|value| value.eq_ignore_ascii_case("true")) {

@@ -8,7 +8,8 @@ mod kind;
 pub mod metadata_file;
 mod metastore;
 pub mod namespaces;
-mod own_files;
+pub mod own_files;
+mod refused_spec;
 mod rest;
 mod sql;
 mod support;
@@ -18,11 +19,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use frazil_core::{Error, ErrorKind, Result};
-use iceberg::TableRequirement;
 use iceberg::spec::{
-    FormatVersion, Schema, SortOrder, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder,
+    FormatVersion, MAIN_BRANCH, Schema, SortOrder, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder,
     UnboundPartitionSpec,
 };
+use iceberg::{TableRequirement, TableUpdate};
 
 use self::kind::Kind;
 use self::metastore::Pointers;
@@ -127,7 +128,7 @@ pub struct Table {
 impl Table {
     pub fn builder(&self) -> TableMetadataBuilder {
         TableMetadataBuilder::new_from_metadata(
-            TableMetadata::clone(&self.metadata),
+            refused_spec::hide(&self.metadata),
             Some(self.metadata_location.clone()),
         )
     }
@@ -143,9 +144,8 @@ pub struct NewTable {
 }
 
 impl NewTable {
-    pub fn metadata(&self, default_location: String) -> Result<TableMetadata> {
+    pub fn metadata(&self, location: String) -> Result<TableMetadata> {
         let (schema, spec, order) = (self.schema.clone(), self.spec.clone(), SortOrder::unsorted_order());
-        let location = self.location.as_deref().map(crate::storage::normalize).transpose()?.unwrap_or(default_location);
         let builder =
             TableMetadataBuilder::new(schema, spec, order, location, self.format_version, self.properties.clone());
         Ok(builder.and_then(TableMetadataBuilder::build).or_invalid()?.metadata)
@@ -162,7 +162,20 @@ pub struct Change {
 impl Change {
     pub fn new(base: &Table, builder: TableMetadataBuilder, mut requirements: Vec<TableRequirement>) -> Result<Self> {
         requirements.push(TableRequirement::UuidMatch { uuid: base.metadata.uuid() });
-        Ok(Self { next: builder.build().or_invalid()?, requirements })
+        let mut next = builder.build().or_invalid()?;
+        refused_spec::restore(&base.metadata, &mut next.metadata)?;
+        // The crate neither reads nor writes the tags and branches of format 1.
+        let branches = |update: &TableUpdate| matches!(update, TableUpdate::SetSnapshotRef { ref_name, .. } if ref_name != MAIN_BRANCH);
+        if base.metadata.format_version() == FormatVersion::V1
+            && (next.changes.iter().any(branches) || metadata_file::has_refs(&base.storage, &base.metadata_location)?)
+        {
+            return Err(Error::config(format!(
+                "{} has format version 1, whose tags and branches would be lost",
+                base.id
+            ))
+            .hint("set the table's `format-version` to 2"));
+        }
+        Ok(Self { next, requirements })
     }
 }
 

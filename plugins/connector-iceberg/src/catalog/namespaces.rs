@@ -3,7 +3,7 @@
 use frazil_core::Result;
 
 use super::kind::Kind;
-use super::{glue, hadoop, hive, rest, sql};
+use super::{glue, hadoop, hive, rest, sql, support};
 use crate::options::Settings;
 use crate::storage::Storage;
 
@@ -17,8 +17,10 @@ pub trait Namespaces {
 }
 
 pub fn open(settings: &Settings) -> Result<Box<dyn Namespaces>> {
+    let kind = Kind::of(&settings.properties)?;
+    support::check(kind, settings)?;
     let storage = Storage::new(settings)?;
-    Ok(match Kind::of(&settings.properties)? {
+    Ok(match kind {
         Kind::Hadoop => Box::new(hadoop::Hadoop::new(settings, storage)?),
         Kind::Rest => Box::new(rest::Rest::new(settings)?),
         Kind::Glue => Box::new(glue::Glue::new(settings, &storage)?),

@@ -1,18 +1,18 @@
-//! The files that go when a table is purged.
+//! The files that are a table's own to delete.
 
 use std::collections::{BTreeSet, HashSet};
 
 use frazil_core::{ErrorKind, Result};
+use iceberg::spec::TableMetadata;
 
 use super::Table;
 use crate::storage::{self, Storage};
-use crate::table::manifests;
+use crate::table::{manifests, name_mark};
 
 const FOLDER_PROPERTIES: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
 
-/// What the table's metadata names inside the table's own folders. A folder may be shared, so listing it would find
-/// other tables' files, and a file outside may have been imported from another table.
+/// The table's own files, as its metadata names them. A folder may be shared, so listing it would find other tables'.
 pub fn list(table: &Table) -> Result<Vec<String>> {
     let (metadata, properties) = (&table.metadata, table.metadata.properties());
     let shares_data = properties.get("gc.enabled").is_some_and(|value| value.eq_ignore_ascii_case("false"));
@@ -31,11 +31,22 @@ pub fn list(table: &Table) -> Result<Vec<String>> {
     }
     files.extend(seen);
 
-    let named = FOLDER_PROPERTIES.iter().filter_map(|name| properties.get(*name).map(String::as_str));
+    Ok(those_inside(metadata, files))
+}
+
+/// The files that lie in the table's own folders, or that Frazil wrote for it. Any other may have been imported from
+/// another table.
+pub fn those_inside(metadata: &TableMetadata, files: impl IntoIterator<Item = String>) -> Vec<String> {
+    let named = FOLDER_PROPERTIES.iter().filter_map(|name| metadata.properties().get(*name).map(String::as_str));
     let folders = named.chain([metadata.location()]).filter_map(|folder| storage::normalize(folder).ok());
-    let folders: Vec<_> = folders.map(|folder| folder + "/").collect();
-    let is_inside = |file: String| !file.contains("/../") && folders.iter().any(|folder| file.starts_with(folder));
-    Ok(files.into_iter().filter(|file| storage::normalize(file).is_ok_and(is_inside)).collect())
+    let (folders, mark): (Vec<_>, _) = (folders.map(|folder| folder + "/").collect(), name_mark(metadata));
+    let is_inside = |file: String| folders.iter().any(|folder| lies_in(folder, &file));
+    let is_marked = |file: &str| file.rsplit('/').next().is_some_and(|name| name.contains(&mark));
+    files.into_iter().filter(|file| is_marked(file) || storage::normalize(file).is_ok_and(is_inside)).collect()
+}
+
+fn lies_in(folder: &str, file: &str) -> bool {
+    file.strip_prefix(folder).is_some_and(|rest| rest.split('/').all(|name| name != ".."))
 }
 
 /// A damaged table must still be droppable.
@@ -56,4 +67,15 @@ pub fn delete(storage: &Storage, files: Vec<String>) -> Result<()> {
     files
         .chunk_by(|one, other| folder(one) == folder(other))
         .try_for_each(|files| storage.at(&files[0])?.delete_all(files))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::lies_in;
+
+    #[test]
+    fn only_the_part_below_the_folder_may_not_climb() {
+        assert!(lies_in("file:///a/../t/", "file:///a/../t/data/x"));
+        assert!(!lies_in("file:///t/", "file:///t/../u/x"));
+    }
 }

@@ -26,7 +26,7 @@ const HIVE: &str = "uri";
 const SQL: &str = "uri jdbc.*";
 const HADOOP: &str = "fs.defaultFS dfs.nameservices dfs.ha.namenodes.* dfs.namenode.rpc-address* dfs.client.failover.*
     dfs.client.use.datanode.hostname dfs.replication hadoop.security.authentication
-    hive.metastore.uris hive.metastore.warehouse.dir hive.metastore.sasl.enabled hive.txn.timeout
+    hive.metastore.uris metastore.thrift.uris hive.metastore.warehouse.dir hive.metastore.sasl.enabled hive.txn.timeout
     iceberg.engine.hive.enabled iceberg.engine.hive.lock-enabled iceberg.hive.lock-timeout-ms
     fs.gs.auth.service.account.json.keyfile google.cloud.auth.service.account.json.keyfile
     fs.azure.account.key* fs.azure.sas.fixed.token* fs.azure.account.oauth2.client.*";

@@ -37,6 +37,13 @@ pub fn run(round: &mut Round<'_>, report: &mut Report) -> Result<()> {
     let tasks = read::plan(&start, &files)?;
     let unused = unused_deletes(&files, tasks.iter()).count();
     let reader = Reader::new(&start, &rewrite::columns(&start.metadata))?;
+    // Rows cannot be sorted into the partitions of a column that was dropped.
+    let schema = start.metadata.current_schema();
+    let is_writable = |task: &Task| {
+        let spec = start.metadata.partition_spec_by_id(task.data.spec_id);
+        spec.is_some_and(|spec| spec.fields().iter().all(|field| schema.field_by_id(field.source_id).is_some()))
+    };
+    let tasks = tasks.into_iter().filter(is_writable).collect();
     let planned = Policy::new(&round.properties(), round.effort)?.plan(tasks, &reader)?;
     if round.dry_run {
         report.delete_files_removed += unused;

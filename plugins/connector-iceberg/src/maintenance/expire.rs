@@ -10,7 +10,7 @@ use iceberg::spec::{
 use serde::Deserialize;
 
 use super::{Effort, Report, Round};
-use crate::catalog::{Change, Table};
+use crate::catalog::{Change, Table, own_files};
 use crate::errors::OrInvalid;
 use crate::table::properties::Properties;
 use crate::table::{ancestors, manifests, now_ms, positions};
@@ -52,7 +52,8 @@ pub fn run(round: &mut Round<'_>, report: &mut Report) -> Result<()> {
         return Ok(());
     }
     report.snapshots_expired += expired.len();
-    report.expired_files_deleted += round.delete(unreachable_files(&before, &round.table, &expired)?)?;
+    let files = own_files::those_inside(&before.metadata, unreachable_files(&before, &round.table, &expired)?);
+    report.expired_files_deleted += round.delete(files)?;
     Ok(())
 }
 

@@ -7,7 +7,7 @@ mod plan;
 mod rewrite;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use frazil_core::{Cancel, Error, ErrorKind, Result};
 use serde::Serialize;
@@ -16,6 +16,7 @@ use crate::catalog::{self, Catalog, Table};
 use crate::table::manifests::ManifestCache;
 use crate::table::now_ms;
 use crate::table::properties::Properties;
+use crate::workers::lock;
 
 pub const ENABLED: &str = "frazil.maintenance.enabled";
 const COMMIT_ATTEMPTS: u32 = 10;
@@ -100,7 +101,7 @@ impl<'a> Round<'a> {
     }
 
     fn take_turn(&self) -> MutexGuard<'a, ManifestCache> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.turn)
     }
 
     /// Runs `attempt` on the current table, again while other writers are quicker.

@@ -38,7 +38,7 @@ pub struct Work {
 impl Policy {
     pub fn new(properties: &Properties, effort: Effort) -> Result<Self> {
         let files_per_merge = properties.or("frazil.compaction.min-files", FILES_PER_MERGE)?.max(2);
-        Ok(Self { effort, target_bytes: properties.or("write.target-file-size-bytes", 512 << 20)?, files_per_merge })
+        Ok(Self { effort, target_bytes: properties.target_file_bytes()?, files_per_merge })
     }
 
     pub fn plan(&self, tasks: Vec<Task>, reader: &Reader) -> Result<Vec<Work>> {

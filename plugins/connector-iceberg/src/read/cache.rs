@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use crate::workers::lock;
 use frazil_core::Result;
 
 /// Drops its oldest values once they weigh more than the budget, but always keeps the newest.
@@ -19,10 +20,6 @@ struct State<K, V> {
     slots: HashMap<K, Slot<V>>,
     oldest_first: VecDeque<K>,
     bytes: usize,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {

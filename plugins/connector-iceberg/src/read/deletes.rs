@@ -17,7 +17,7 @@ use crate::errors::OrInvalid;
 use crate::table::manifests::Entry;
 
 const CACHE_BYTES: usize = 32 << 20;
-const VECTOR_MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
+pub const VECTOR_MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
 
 type ByDataFile = HashMap<String, RoaringTreemap>;
 

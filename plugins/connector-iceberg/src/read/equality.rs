@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field};
 use arrow::row::{RowConverter, SortField};
 use frazil_core::{Error, Result, ResultExt};
 use iceberg::spec::NestedFieldRef;
@@ -39,10 +40,29 @@ impl Digester {
 
     /// A null equals a null.
     pub fn digests(&self, columns: &[ArrayRef]) -> Result<Vec<Digest>> {
+        let columns = columns.iter().map(without_maps).collect::<Result<Vec<_>>>()?;
         let types = columns.iter().map(|column| SortField::new(column.data_type().clone()));
-        let rows = RowConverter::new(types.collect())?.convert_columns(columns)?;
+        let rows = RowConverter::new(types.collect())?.convert_columns(&columns)?;
         Ok(rows.iter().map(|row| self.0.hash(row.data())).map(|hash| Digest(hash.h1, hash.h2)).collect())
     }
+}
+
+/// Arrow's row format has no maps, so each becomes a list of its entries.
+fn without_maps(array: &ArrayRef) -> Result<ArrayRef> {
+    let field = |inner: &ArrayRef| Arc::new(Field::new("", inner.data_type().clone(), true));
+    let nulls = array.nulls().cloned();
+    let (offsets, items): (_, ArrayRef) = match array.data_type() {
+        DataType::Map(..) => (array.as_map().offsets(), Arc::new(array.as_map().entries().clone())),
+        DataType::List(_) => (array.as_list::<i32>().offsets(), array.as_list::<i32>().values().clone()),
+        DataType::Struct(_) => {
+            let members = array.as_struct().columns().iter().map(without_maps).collect::<Result<Vec<_>>>()?;
+            let fields = members.iter().map(field).collect();
+            return Ok(Arc::new(StructArray::try_new_with_length(fields, members, nulls, array.len())?));
+        }
+        _ => return Ok(array.clone()),
+    };
+    let items = without_maps(&items)?;
+    Ok(Arc::new(ListArray::try_new(field(&items), offsets.clone(), items, nulls)?))
 }
 
 impl Digest {

@@ -15,8 +15,9 @@ mod reader;
 #[cfg(test)]
 pub mod tests;
 
+pub use deletes::VECTOR_MAGIC;
 pub use equality::{Digest, Digester};
 pub use formats::children;
-pub use plan::{DeleteIndex, Task, is_equality, plan};
+pub use plan::{DeleteIndex, Task, is_equality, only_data_file, plan};
 pub use project::standalone;
 pub use reader::{Opened, Reader, Rows};

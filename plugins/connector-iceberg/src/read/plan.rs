@@ -89,7 +89,7 @@ fn path_bounds(file: &DataFile) -> Option<(&str, &str)> {
     }
 }
 
-fn only_data_file(delete: &Entry) -> Option<String> {
+pub fn only_data_file(delete: &Entry) -> Option<String> {
     let bounded = || path_bounds(&delete.file).filter(|(lower, upper)| lower == upper).map(|(path, _)| path.to_owned());
     if is_equality(delete) { None } else { delete.file.referenced_data_file().or_else(bounded) }
 }

@@ -229,3 +229,25 @@ fn the_cache_drops_its_oldest_values_but_keeps_one_that_is_too_large() {
     assert_eq!([was_kept(1, 10), was_kept(2, 10), was_kept(1, 10), was_kept(3, 10)], [false, false, true, false]);
     assert_eq!([was_kept(2, 10), was_kept(1, 10), was_kept(4, 99), was_kept(4, 99)], [true, false, false, true]);
 }
+
+#[test]
+fn a_file_was_removed_by_the_snapshot_of_its_manifest() {
+    use crate::table::manifests;
+    let lake = Lake::new(&[("id", PrimitiveType::Long)], None);
+    let file = described("a", DataContentType::Data, DataFileFormat::Parquet).build().unwrap();
+    let status = iceberg::spec::ManifestStatus::Deleted;
+    let gone = Entry { status, sequence: 1, file_sequence: 1, ..Entry::added(file, 0) };
+    let path = lake.folder.path().join("m.avro");
+    let mut manifest =
+        manifests::write(&lake.table, path.to_str().unwrap(), 1, &gone, std::slice::from_ref(&gone)).unwrap();
+    manifest.added_snapshot_id = 2;
+    assert_eq!(manifests::read(&lake.table, &manifest).unwrap()[0].snapshot_id, 2);
+}
+
+#[test]
+fn maps_have_digests() {
+    let values = Int64Array::from(vec![1, 1, 2]);
+    let maps = arrow::array::MapArray::new_from_strings(["k"; 3].into_iter(), &values, &[0, 1, 2, 3]).unwrap();
+    let digests = super::Digester::new().digests(&[Arc::new(maps) as ArrayRef]).unwrap();
+    assert!(digests[0] == digests[1] && digests[1] != digests[2]);
+}

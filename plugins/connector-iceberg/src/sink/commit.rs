@@ -7,7 +7,7 @@ use iceberg::spec::FormatVersion;
 use roaring::RoaringTreemap;
 
 use super::clearing::{Cleared, Clearing};
-use super::destination::{Destination, lock};
+use super::destination::Destination;
 use super::options::ORDERING_COLUMN;
 use super::upkeep::Upkeep;
 use crate::catalog::{self, Table};
@@ -16,6 +16,7 @@ use crate::table::properties::Properties;
 use crate::table::snapshot::{self, Edit};
 use crate::table::{head, positions};
 use crate::upsert::{Changes, KeyIndex, Resolution};
+use crate::workers::lock;
 use crate::write::{self, Fanout, deletes};
 
 /// One checkpoint on its way into the table.

@@ -1,6 +1,6 @@
 //! An open table, as its writer, its commits and its maintenance share it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use frazil_core::{Cancel, Result};
 
@@ -12,6 +12,7 @@ use crate::table::head;
 use crate::table::manifests::ManifestCache;
 use crate::table::properties::Properties;
 use crate::upsert::{KeyIndex, Keys};
+use crate::workers::lock;
 
 pub struct Destination {
     pub catalog: Arc<dyn Catalog>,
@@ -25,10 +26,6 @@ pub struct Destination {
     pub turn: Mutex<ManifestCache>,
     /// Taken out while it changes, so that a failure leaves none and not a wrong one.
     pub index: Mutex<Option<KeyIndex>>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Destination {

@@ -27,7 +27,7 @@ pub use options::spec;
 use self::audit::Auditor;
 use self::clearing::Clearing;
 use self::commit::{Pending, Progress};
-use self::destination::{Destination, lock};
+use self::destination::Destination;
 use self::intake::Intake;
 use self::options::{Config, DataSaveMode, PARTITION_KEYS, SchemaSaveMode, WRITE_PROPERTIES};
 use self::upkeep::Upkeep;
@@ -38,6 +38,7 @@ use crate::options::Settings;
 use crate::table::positions;
 use crate::table::properties::Properties;
 use crate::workers;
+use crate::workers::lock;
 use crate::write::{Format, partition};
 use serde_json::Value;
 
@@ -158,8 +159,11 @@ impl Sink for IcebergSink {
     fn connect(&mut self) -> Result<()> {
         workers::start(self.context.job.threads);
         let Some(table) = self.existing()? else {
-            self.catalog.check_creatable(&self.config.id)?;
-            return self.check_fit(&self.new_table()?.metadata(String::new())?);
+            let table = self.new_table()?;
+            if table.location.is_none() {
+                self.catalog.check_creatable(&self.config.id)?;
+            }
+            return self.check_fit(&table.metadata(String::new())?);
         };
         self.catalog.check_owned(&table)?;
         let folder = Properties::new(&table.metadata, &self.config.write_properties).folder(&table.metadata, "data");

@@ -18,7 +18,7 @@ use frazil_core::{
 use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention};
 use serde_json::json;
 
-use super::destination::{Destination, lock};
+use super::destination::Destination;
 use super::{IcebergSink, spec};
 use crate::catalog::{Catalog, Change, NewTable, Table, TableId};
 use crate::maintenance::Effort;
@@ -27,6 +27,7 @@ use crate::table::manifests::ManifestCache;
 use crate::table::properties::Properties;
 use crate::table::snapshot::{self, Edit};
 use crate::table::{ancestors, positions};
+use crate::workers::lock;
 
 const SCHEDULES: u64 = 40;
 const STEPS: usize = 40;

@@ -1,7 +1,7 @@
 //! When a sink maintains its table: on a thread beside the job, or before a batch job ends.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use frazil_core::{Cancel, Checkpoint, ErrorKind};
@@ -10,6 +10,7 @@ use iceberg::spec::Operation;
 use super::destination::Destination;
 use crate::maintenance::{Effort, Report};
 use crate::table::{ancestors, head};
+use crate::workers::lock;
 
 const EVERY_COMMITS: u32 = 10;
 const NEGLECTED_SNAPSHOTS: usize = 200;
@@ -86,7 +87,7 @@ impl Drop for Upkeep {
 
 /// A failed round harms no data and is tried again, so it does not fail the job.
 fn round(destination: &Destination, cancel: &Cancel) {
-    let _only = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _only = lock(&ONE_AT_A_TIME);
     let table = &destination.config.id;
     match destination.maintain(Effort::Routine, false, cancel) {
         Ok(report) if report == Report::default() => {}

@@ -161,7 +161,12 @@ impl Binder<'_> {
             Expr::CompoundIdentifier(parts) => parts.iter().map(|part| &*part.value).collect::<Vec<_>>().join("."),
             other => return Err(unsupported(other)),
         };
-        Ok(standalone(find_column(self.columns, &name, self.case_sensitive)?))
+        let found = find_column(self.columns, &name, self.case_sensitive)?;
+        // An older file would give the default also where the row around the field is null.
+        if found.initial_default.is_some() && !self.columns.contains(found) {
+            return Err(Error::config(format!("`{name}` is inside a row and has a default, so it cannot be tested")));
+        }
+        Ok(standalone(found))
     }
 
     fn typed_column(&self, column: &Expr, kind: PrimitiveType) -> Result<NestedFieldRef> {

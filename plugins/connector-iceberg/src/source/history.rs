@@ -25,6 +25,12 @@ pub fn lost(cause: impl std::fmt::Display) -> Error {
     )
 }
 
+/// PyIceberg blanks the id of a parent that it expires, but inherited rows still tell of it.
+fn had_parent(snapshot: &SnapshotRef) -> bool {
+    let rows = |key| crate::table::summary_number(snapshot, key).unwrap_or(0);
+    snapshot.parent_snapshot_id().is_some() || rows("total-records") > rows("added-records")
+}
+
 impl<'a> History<'a> {
     /// The last snapshot to read, as things stand.
     pub fn last(self) -> Result<Option<&'a SnapshotRef>> {
@@ -56,7 +62,7 @@ impl<'a> History<'a> {
             })
         };
         let since = |mark: &Mark, time: i64| match line().find(|snapshot| snapshot.timestamp_ms() < time) {
-            None if line().last().is_some_and(|oldest| oldest.parent_snapshot_id().is_some()) => {
+            None if line().last().is_some_and(had_parent) => {
                 Err(Error::new(ErrorKind::Lost, "snapshots from that time on may have expired").option(mark.option))
             }
             _ if time > now_ms().saturating_add(1) => Err(Error::config("that time is in the future")

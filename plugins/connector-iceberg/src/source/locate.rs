@@ -7,7 +7,7 @@ use frazil_core::{Error, Options, Result};
 use super::options::Address;
 use crate::catalog::{self, Catalog, Table, TableId, metadata_file};
 use crate::options::{CATALOG_CONFIG, Settings};
-use crate::storage::{self, Storage};
+use crate::storage::Storage;
 
 /// Loads a table's newest version.
 #[derive(Clone)]
@@ -27,10 +27,8 @@ impl Locator {
         let name = match address {
             Address::Name(name) => name,
             Address::Location(location) => {
-                return Ok(Self::Location {
-                    storage: Storage::new(settings)?,
-                    location: storage::normalize(location)?,
-                });
+                let storage = Storage::new(settings)?;
+                return Ok(Self::Location { location: storage.resolve(location)?, storage });
             }
         };
         if !options.is_given(CATALOG_CONFIG) {
@@ -81,7 +79,7 @@ fn version(file_name: &str) -> Option<u64> {
     number.parse().ok().filter(|_| is_metadata_file(file_name))
 }
 
-fn is_metadata_file(path: &str) -> bool {
+pub fn is_metadata_file(path: &str) -> bool {
     path.trim_end_matches(".gz").ends_with("metadata.json")
 }
 

@@ -164,6 +164,12 @@ impl Wanted {
             _ => (text.trim(), None),
         };
         let extent = extent(options, mode)?;
+        let is_fixed = options.is_given("location") && super::locate::is_metadata_file(text);
+        if is_fixed && matches!(extent, Extent::Stream { end: None, .. }) {
+            return Err(Error::config("a metadata file never changes, so a stream cannot follow it")
+                .option("location")
+                .hint("name the table's folder"));
+        }
         if metadata_table.is_some() && !matches!(extent, Extent::State { .. }) {
             return Err(Error::config("a metadata table has no changes to read")
                 .hint("read it in a batch job, with no `start_` or `end_` option"));

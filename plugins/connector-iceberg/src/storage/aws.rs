@@ -1,6 +1,7 @@
 //! What S3, Glue and signed REST catalogs share: credentials, regions, endpoints and signatures.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -18,6 +19,7 @@ use super::lease::{Held, Lease};
 use crate::errors::with_causes;
 use crate::options::{Lookup, Properties};
 use crate::runtime::{self, ANSWER_TIMEOUT};
+use crate::workers::lock;
 
 /// The region that stores without regions expect in a signature.
 pub const DEFAULT_REGION: &str = "us-east-1";
@@ -72,12 +74,18 @@ impl Keys {
         let chain =
             self.profile.iter().fold(DefaultCredentialProvider::builder(), |chain, name| chain.with_profile(name));
         let found = chain.build().provide_credential(&context(&self.http)).await;
+        // The chain hides an outage behind "none found", and a job that restarts has new `Keys`.
+        static WORKED: Mutex<BTreeSet<Option<String>>> = Mutex::new(BTreeSet::new());
+        let mut worked = lock(&WORKED);
         match found.map_err(|error| Error::config(with_causes(&error)))? {
             Some(keys) => {
+                worked.insert(self.profile.clone());
                 let expires_at = keys.expires_in.map(|at| at.as_system_time());
                 Ok(held(keys, expires_at))
             }
-            None if self.found.last().is_some() => Err(Error::unavailable("the AWS credentials could not be renewed")),
+            None if worked.contains(&self.profile) => {
+                Err(Error::unavailable("the AWS credentials could not be renewed"))
+            }
             None => Err(Error::config("no AWS credentials were found").hint(format!(
                 "set `{0}.access-key-id` and `{0}.secret-access-key`, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
                 self.service
@@ -87,7 +95,8 @@ impl Keys {
 }
 
 fn held(keys: Credential, expires_at: Option<SystemTime>) -> Held<Credential> {
-    [&keys.secret_access_key].into_iter().chain(&keys.session_token).for_each(|secret| secrets::register(secret));
+    let register = if expires_at.is_some() { secrets::register_expiring } else { secrets::register };
+    [&keys.secret_access_key].into_iter().chain(&keys.session_token).for_each(|secret| register(secret));
     Held::new(keys, expires_at)
 }
 

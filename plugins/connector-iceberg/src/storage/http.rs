@@ -1,7 +1,7 @@
 //! The HTTP client of object stores and catalogs.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use reqwest::{Certificate, Client, redirect};
 use crate::errors::with_causes;
 use crate::options::{Lookup, Properties};
 use crate::runtime::{self, ANSWER_TIMEOUT, CONNECT_TIMEOUT};
+use crate::workers::lock;
 
 pub const CA_BUNDLE: &str = "ssl.cabundle";
 /// For sending a large body, and for a reply that stops midway.
@@ -36,7 +37,7 @@ impl Http {
         if path.is_some() && authorities.is_empty() {
             return Err(unfit("it holds no certificate in PEM form".to_owned()));
         }
-        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = lock(&CLIENTS);
         if let Some(client) = clients.get(&bundle) {
             return Ok(Self(client.clone()));
         }

@@ -1,8 +1,9 @@
 //! A credential that expires, and is renewed in good time.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use crate::workers::lock;
 use frazil_core::Result;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(300);
@@ -68,6 +69,6 @@ impl<T: Clone> Lease<T> {
     }
 
     fn held(&self) -> MutexGuard<'_, Option<Held<T>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.held)
     }
 }

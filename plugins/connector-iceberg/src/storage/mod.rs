@@ -16,7 +16,7 @@ pub mod vended;
 use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use frazil_core::{Error, Result};
@@ -24,6 +24,7 @@ use frazil_core::{Error, Result};
 use self::objects::{Cloud, Objects};
 use self::vended::Vended;
 use crate::options::{Lookup, Settings};
+use crate::workers::lock;
 
 /// Starts the name of a small file until it is whole.
 pub const STAGING_PREFIX: &str = ".frazil-";
@@ -98,7 +99,10 @@ impl Storage {
     }
 
     pub fn at(&self, path: &str) -> Result<Arc<dyn Store>> {
+        let default = self.settings.hadoop.text(&["fs.defaultFS"]).and_then(scheme);
         let cloud = match scheme(path) {
+            // Java records a path as the user wrote it.
+            None if path.starts_with('/') && default == Some("hdfs") => None,
             None | Some("file") => return Ok(Arc::new(local::Local)),
             Some("hdfs") => None,
             Some("s3" | "s3a" | "s3n") => Some(Cloud::S3),
@@ -112,7 +116,7 @@ impl Storage {
         let (authority, _) = split(path);
         let scope = self.vended.as_ref().map(|vended| vended.scope(path));
         let key = format!("{cloud:?} {authority} {}", scope.as_ref().map_or("", |scope| &scope.prefix));
-        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = lock(&self.stores);
         if let Some(store) = stores.get(&key) {
             return Ok(store.clone());
         }
@@ -156,12 +160,12 @@ fn scheme(path: &str) -> Option<&str> {
 
 /// The bucket or host of a URL, and the path after it. Hadoop percent-encodes neither.
 fn split(url: &str) -> (&str, &str) {
-    let rest = url.split_once(":/").map_or(url, |(_, rest)| rest);
+    let Some((_, rest)) = url.split_once(":/") else { return ("", url) };
     rest.strip_prefix('/').map_or(("", rest), |rest| rest.split_once('/').unwrap_or((rest, "")))
 }
 
-/// Whether two spellings name one folder. A store has several schemes, HDFS several names, and a disk has links.
-pub fn is_same_place(one: &str, other: &str) -> bool {
+/// Whether two spellings can name one folder. A store has several schemes, HDFS several names, and a disk has links.
+pub fn may_be_same_place(one: &str, other: &str) -> bool {
     let place = |location: &str| match scheme(location) {
         None | Some("file") => local::path(location).ok()?.canonicalize().ok().map(|path| path.display().to_string()),
         Some("hdfs") => Some(rooted(split(location).1)),
@@ -176,7 +180,7 @@ fn rooted(path: &str) -> String {
 }
 
 /// A hidden file in `folder` that nobody else uses.
-fn scratch_file(folder: &str) -> String {
+pub fn scratch_file(folder: &str) -> String {
     format!("{folder}/{STAGING_PREFIX}{}", uuid::Uuid::new_v4())
 }
 
@@ -214,5 +218,6 @@ mod tests {
         ] {
             assert_eq!(storage.resolve(written).unwrap(), recorded);
         }
+        assert_eq!(split("/lake/db/t"), ("", "/lake/db/t"));
     }
 }

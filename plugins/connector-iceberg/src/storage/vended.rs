@@ -43,7 +43,10 @@ impl Grant {
     fn held(self) -> Held<Arc<Self>> {
         let is_expiry = |name: &str| EXPIRY_PROPERTIES.iter().any(|expiry| name.starts_with(expiry));
         let (expiries, others): (Vec<_>, Vec<_>) = self.properties().partition(|(name, _)| is_expiry(name));
-        others.iter().filter(|(name, _)| secrets::is_secret_name(name)).for_each(|(_, value)| secrets::register(value));
+        others
+            .iter()
+            .filter(|(name, _)| secrets::is_secret_name(name))
+            .for_each(|(_, value)| secrets::register_expiring(value));
         let millis = expiries.iter().filter_map(|(_, millis)| millis.parse().ok()).min();
         let stated = millis.and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
         Held::new(Arc::new(self), Some(stated.unwrap_or_else(|| SystemTime::now() + ASSUMED_LIFE)))

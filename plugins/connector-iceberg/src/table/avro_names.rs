@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use apache_avro::types::Value;
 use apache_avro::{Schema, from_avro_datum, to_avro_datum};
 use frazil_core::{Error, Result};
-use iceberg::spec::PartitionField;
+use iceberg::spec::{PartitionField, Transform};
 
 use crate::errors::OrInvalid;
 
@@ -30,6 +30,22 @@ pub fn escape(name: &str) -> String {
 
 pub fn escape_fields(fields: &[PartitionField]) -> Vec<PartitionField> {
     fields.iter().map(|field| PartitionField { name: escape(&field.name), ..field.clone() }).collect()
+}
+
+/// Reading needs only the types of the values, so a transform that the crate would refuse stands in as another.
+pub fn readable_fields(fields: &[PartitionField]) -> Vec<PartitionField> {
+    use Transform::{Bucket, Hour, Identity, Month, Void, Year};
+    let readable = |field: PartitionField| {
+        let mut others =
+            fields.iter().filter(|other| other.source_id == field.source_id && other.field_id != field.field_id);
+        let transform = match field.transform {
+            Year | Month | Hour if others.next().is_some() => Bucket((i32::MAX - field.field_id) as u32),
+            Void if others.all(|other| !matches!(other.transform, Identity | Void)) => Identity,
+            same => same,
+        };
+        PartitionField { transform, ..field }
+    };
+    escape_fields(fields).into_iter().map(readable).collect()
 }
 
 /// The manifest with `change` applied to the partition fields in its header.

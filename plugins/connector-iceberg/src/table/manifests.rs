@@ -105,13 +105,16 @@ impl ManifestCache {
 /// A snapshot's manifests; none if there is no snapshot.
 pub fn list(table: &Table, snapshot: Option<&SnapshotRef>) -> Result<Vec<ManifestFile>> {
     let Some(path) = snapshot.map(|snapshot| snapshot.manifest_list()) else { return Ok(Vec::new()) };
-    let list = ManifestList::parse_with_version(&table.storage.read(path)?, table.metadata.format_version());
+    let (content, version) = (table.storage.read(path)?, table.metadata.format_version());
+    // The crate's reader of format 1 knows the file counts only by their names from before Java 1.5, and drops them.
+    let list = ManifestList::parse_with_version(&content, version.max(FormatVersion::V2))
+        .or_else(|_| ManifestList::parse_with_version(&content, version));
     Ok(list.or_invalid().context(|| path.to_owned())?.consume_entries().into_iter().collect())
 }
 
 pub fn read(table: &Table, manifest: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
     let content = table.storage.read(&manifest.manifest_path)?;
-    let parse = || Manifest::parse_avro(&avro_names::with_fields(&content, avro_names::escape_fields)?).or_invalid();
+    let parse = || Manifest::parse_avro(&avro_names::with_fields(&content, avro_names::readable_fields)?).or_invalid();
     let mut next_row_id = manifest.first_row_id;
     let mut entries = Vec::new();
     for entry in parse().context(|| manifest.manifest_path.clone())?.into_parts().0 {
@@ -127,7 +130,10 @@ pub fn read(table: &Table, manifest: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
             file,
             status: entry.status,
             spec_id: manifest.partition_spec_id,
-            snapshot_id: entry.snapshot_id.unwrap_or(manifest.added_snapshot_id),
+            // PyIceberg up to 0.11 leaves on a deleted entry the id of the snapshot that added its file.
+            snapshot_id: (entry.snapshot_id)
+                .filter(|_| entry.status != ManifestStatus::Deleted)
+                .unwrap_or(manifest.added_snapshot_id),
             sequence,
             file_sequence: entry.file_sequence_number.unwrap_or(manifest.sequence_number),
         }));
@@ -173,7 +179,7 @@ pub fn write(table: &Table, path: &str, snapshot_id: i64, first: &Entry, entries
 }
 
 /// A file keeps the partition values that it was written with, also after their columns are widened.
-fn with_widened_partition(file: &DataFile, kinds: &StructType) -> Result<DataFile> {
+pub fn with_widened_partition(file: &DataFile, kinds: &StructType) -> Result<DataFile> {
     let widen = |(value, field): (Option<&Literal>, &NestedFieldRef)| match (value?, &*field.field_type) {
         (Literal::Primitive(PrimitiveLiteral::Int(value)), Type::Primitive(PrimitiveType::Long)) => {
             Some(Literal::long(*value))

@@ -31,6 +31,10 @@ impl Properties {
         Ok(self.parse(key)?.unwrap_or(default))
     }
 
+    pub fn target_file_bytes(&self) -> Result<u64> {
+        self.or("write.target-file-size-bytes", 512 << 20)
+    }
+
     /// The folder for new files of a kind: `data` or `metadata`.
     pub fn folder(&self, metadata: &TableMetadata, kind: &str) -> String {
         match self.text(&format!("write.{kind}.path")) {

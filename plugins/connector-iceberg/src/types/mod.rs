@@ -56,16 +56,14 @@ pub fn find_name<'a>(
     name: &str,
     case_sensitive: bool,
 ) -> Result<Option<usize>> {
-    let exact = names.clone().position(|candidate| candidate == name);
-    if exact.is_some() || case_sensitive {
-        return Ok(exact);
-    }
-    let lower = name.to_lowercase();
-    let mut alike = names.enumerate().filter(|(_, candidate)| candidate.to_lowercase() == lower);
-    match (alike.next(), alike.next()) {
-        (Some((_, one)), Some((_, other))) => Err(Error::config(format!("`{name}` could mean `{one}` or `{other}`"))
-            .hint("spell it exactly, or set `case_sensitive = true`")),
-        (only, _) => Ok(only.map(|(index, _)| index)),
+    let found = frazil_core::names::matches(name, names.clone(), case_sensitive);
+    let mut meanings = found.iter().filter_map(|index| names.clone().nth(*index));
+    match (meanings.next(), meanings.next()) {
+        (Some(one), Some(other)) if one != name => {
+            Err(Error::config(format!("`{name}` could mean `{one}` or `{other}`"))
+                .hint("spell it exactly, or set `case_sensitive = true`"))
+        }
+        _ => Ok(found.first().copied()),
     }
 }
 

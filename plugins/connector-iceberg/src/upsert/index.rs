@@ -89,7 +89,9 @@ impl KeyIndex {
             *self = Self::new(self.keys.clone());
         }
         let live = cache.files(table, head)?;
-        let reader = Reader::new(table, &self.keys.columns(table.metadata.current_schema())?)?;
+        // Another writer's rows may have a null key, which no change matches.
+        let columns = self.keys.columns(table.metadata.current_schema())?;
+        let reader = Reader::new(table, &columns.iter().map(|column| read::standalone(column)).collect::<Vec<_>>())?;
         let mut gone: HashMap<_, _> =
             self.files.0.iter().map(|(number, file)| (file.entry.path().to_owned(), *number)).collect();
         let mut unread = Vec::new();

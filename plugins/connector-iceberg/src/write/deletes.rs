@@ -15,13 +15,13 @@ use roaring::RoaringTreemap;
 use super::{Format, Layout, parquet, partition};
 use crate::catalog::Table;
 use crate::errors::OrInvalid;
+use crate::read::{VECTOR_MAGIC, only_data_file};
 use crate::table::manifests::{Entry, spec_with_schema};
 use crate::table::properties::Properties;
 use crate::workers;
 
 const BATCH_ROWS: usize = 4096;
 const PUFFIN_HEADER_BYTES: usize = 4;
-const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
 
 /// Rows to delete from one data file.
 pub struct Deletion<'a> {
@@ -72,12 +72,6 @@ pub fn superseded(live: &[Arc<Entry>], new: &[Entry]) -> Vec<Entry> {
     let covered: std::collections::HashSet<_> = vectors.filter_map(|entry| entry.file.referenced_data_file()).collect();
     let obsolete = live.iter().filter(|entry| only_data_file(entry).is_some_and(|path| covered.contains(&path)));
     obsolete.map(|entry| Entry::clone(entry)).collect()
-}
-
-fn only_data_file(delete: &Entry) -> Option<String> {
-    let id = delete_file_path_field().id;
-    let (lower, upper) = (delete.file.lower_bounds().get(&id), delete.file.upper_bounds().get(&id));
-    delete.file.referenced_data_file().or_else(|| Some(lower.filter(|_| lower == upper)?.to_human_string()))
 }
 
 fn position_file(table: &Table, layout: &Arc<Layout>, deletions: &[&Deletion<'_>]) -> Result<Entry> {

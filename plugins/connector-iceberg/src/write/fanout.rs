@@ -69,7 +69,7 @@ impl Fanout {
     pub fn new(layout: Arc<Layout>, spec: &PartitionSpecRef) -> Result<Self> {
         Ok(Self {
             partitioner: Partitioner::new(spec, &layout.columns)?,
-            target_file_bytes: layout.properties.or("write.target-file-size-bytes", 512 << 20)?,
+            target_file_bytes: layout.properties.target_file_bytes()?,
             layout,
             slots: HashMap::new(),
             parking: Parking::default(),

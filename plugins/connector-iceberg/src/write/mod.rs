@@ -54,6 +54,9 @@ trait Encoder: Send {
 
 impl Format {
     pub fn of_data(properties: &Properties) -> Result<Self> {
+        if properties.text("encryption.key-id").is_some() {
+            return Err(Error::config("the table has an `encryption.key-id`, and encrypted tables are not supported"));
+        }
         match properties.text("write.format.default").unwrap_or("parquet").to_lowercase().as_str() {
             "parquet" => Ok(Self::Parquet(parquet::Settings::new(properties)?)),
             "avro" => Ok(Self::Avro(avro::Settings::new(properties)?)),
@@ -92,7 +95,12 @@ impl Layout {
         let path = self.new_path(partition_folder, &format!("{suffix}.{extension}"));
         let upload = self.storage.at(&path)?.upload(&path)?;
         let encoder: Box<dyn Encoder> = match &self.format {
-            Format::Parquet(settings) => Box::new(parquet::Encoder::new(upload, settings, &self.arrow)?),
+            Format::Parquet(settings) => {
+                let uuid = iceberg::spec::Type::Primitive(iceberg::spec::PrimitiveType::Uuid);
+                let is_uuid = |id: &i32| self.columns.field_by_id(*id).is_some_and(|field| *field.field_type == uuid);
+                let uuids: Vec<_> = self.columns.field_id_to_name_map().keys().copied().filter(is_uuid).collect();
+                Box::new(parquet::Encoder::new(upload, settings, &self.arrow, &uuids)?)
+            }
             Format::Avro(settings) => Box::new(avro::Encoder::new(upload, settings, &self.columns)?),
         };
         Ok(OpenFile { layout: self.clone(), path, encoder })

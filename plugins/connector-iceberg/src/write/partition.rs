@@ -95,6 +95,13 @@ impl Partitioner {
             ))
             .hint("partition it by a bucket of that column"));
         }
+        // The crate cannot read such a value back from a manifest.
+        let is_nanoseconds =
+            |kind: &Type| matches!(kind, Type::Primitive(PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs));
+        if let Some(field) = kinds.fields().iter().find(|field| is_nanoseconds(&field.field_type)) {
+            let message = format!("partitioning by the nanosecond time `{}` itself is not supported", field.name);
+            return Err(Error::config(message).hint("partition by its day or hour"));
+        }
         let functions = spec.fields().iter().map(|field| create_transform_function(&field.transform).or_invalid());
         Ok(Self { spec: spec.clone(), kinds, functions: functions.collect::<Result<_>>()? })
     }

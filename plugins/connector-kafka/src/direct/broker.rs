@@ -22,7 +22,7 @@ const NO_EPOCH: i32 = -1;
 
 /// A partition, and how far it has been fetched.
 pub struct Wanted {
-    index: usize,
+    pub(super) index: usize,
     pub(super) topic: TopicName,
     pub(super) number: i32,
     next: i64,
@@ -78,7 +78,8 @@ impl Wanted {
 
     fn fail(&mut self, unreachable: Option<String>) {
         self.failing_since.get_or_insert_with(Instant::now);
-        self.unreachable = unreachable;
+        // The next answer is reported, also if the log has not grown.
+        (self.unreachable, self.log_end) = (unreachable, -1);
     }
 
     fn request(&self, settings: &Settings) -> FetchPartition {

@@ -133,10 +133,11 @@ impl Leaders {
 
     fn report_outage(&mut self, unplaced: &[Wanted]) {
         let is_old = |wanted: &&Wanted| wanted.failing_since.is_some_and(|since| since.elapsed() >= OUTAGE);
-        let cause = unplaced.iter().filter(is_old).find_map(|wanted| wanted.unreachable.as_deref());
-        if let Some(cause) = cause.filter(|_| self.outage_reported.elapsed() >= OUTAGE) {
+        let cause =
+            unplaced.iter().filter(is_old).find_map(|wanted| Some((wanted.index, wanted.unreachable.as_deref()?)));
+        if let Some((partition, cause)) = cause.filter(|_| self.outage_reported.elapsed() >= OUTAGE) {
             self.outage_reported = Instant::now();
-            let _ = self.report.send(vec![Event::Outage(Error::unavailable(cause))]);
+            let _ = self.report.send(vec![Event::Outage(partition, Error::unavailable(cause))]);
         }
     }
 }

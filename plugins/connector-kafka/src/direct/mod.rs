@@ -51,7 +51,7 @@ pub enum Event {
         offset: i64,
     },
     /// Some partitions have had no leader within reach for a while. The fetcher keeps trying.
-    Outage(Error),
+    Outage(usize, Error),
     GaveUp(String),
 }
 

@@ -39,7 +39,7 @@ const HONOURED: [&str; 23] = [
 ];
 
 /// These concern producers, groups or idle connections, and a fetching one is never idle.
-const UNRELATED: [&str; 17] = [
+const UNRELATED: [&str; 18] = [
     "acks",
     "allow.auto.create.topics",
     "auto.commit.enable",
@@ -53,6 +53,7 @@ const UNRELATED: [&str; 17] = [
     "enable.metrics.push",
     "heartbeat.interval.ms",
     "linger.ms",
+    "max.poll.interval.ms",
     "request.timeout.ms",
     "retries",
     "session.timeout.ms",

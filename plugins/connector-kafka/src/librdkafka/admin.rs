@@ -11,6 +11,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Client, Code, Deadline, Event, Fault, Owned, c_string, millis, refused, slice, sys, text};
 
+const FIRST_BROKER_LIMIT: std::time::Duration = std::time::Duration::from_secs(4);
+
 type Operation = sys::rd_kafka_admin_op_t;
 
 const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
@@ -40,12 +42,20 @@ pub enum OffsetQuery {
 }
 
 impl Client {
-    /// The topics that exist among `names`, which must be distinct.
+    /// The topics that exist among `names`, which must be distinct. A silent broker does not get all of the time.
     pub fn describe_topics<S: AsRef<str>>(
         &self,
         names: &[S],
         deadline: &Deadline,
     ) -> Result<BTreeMap<String, TopicState>> {
+        let first = Deadline::after(deadline.left().min(FIRST_BROKER_LIMIT), &deadline.cancel);
+        match self.ask_one_broker(names, &first) {
+            Err(error) if error.is_retryable() && deadline.pause(super::SLICE)? => self.ask_one_broker(names, deadline),
+            outcome => outcome,
+        }
+    }
+
+    fn ask_one_broker<S: AsRef<str>>(&self, names: &[S], deadline: &Deadline) -> Result<BTreeMap<String, TopicState>> {
         let names = names.iter().map(|name| c_string(name.as_ref())).collect::<Result<Vec<_>>>()?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         let (broker, mut reason) = (self.informant(deadline)?, [0 as c_char; 256]);

@@ -166,9 +166,7 @@ fn why_unused(name: &str, value: &str) -> Option<&'static str> {
         "auto.commit.interval.ms" => Some("group offsets follow each commit of the job"),
         "group.id" => Some("the option `consumer.group` names the group"),
         "bootstrap.servers" | "metadata.broker.list" => Some("the option `bootstrap.servers` names the brokers"),
-        "group.instance.id" | "group.protocol" | "max.poll.interval.ms" | "partition.assignment.strategy" => {
-            Some(NO_GROUP)
-        }
+        "group.instance.id" | "group.protocol" | "partition.assignment.strategy" => Some(NO_GROUP),
         "schema.registry.url" | "basic.auth.credentials.source" | "basic.auth.user.info" => {
             Some("the schema registry has options of its own")
         }
@@ -189,6 +187,16 @@ fn convert(name: &str, value: String) -> Result<Option<String>> {
             Some(bytes.parse::<u64>().map_err(invalid)?.div_ceil(1024).to_string())
         }
         ("ssl.endpoint.identification.algorithm", "") => Some("none".to_owned()),
+        // Java takes PEM on one line, as a properties file's continuations leave it.
+        ("ssl.truststore.certificates" | "ssl.keystore.certificate.chain" | "ssl.keystore.key", pem)
+            if pem.starts_with("-----") && !pem.contains('\n') =>
+        {
+            let lines = |part: &str| match part.starts_with("BEGIN ") || part.starts_with("END ") {
+                true => format!("-----{part}-----\n"),
+                false => part.split_whitespace().flat_map(|line| [line, "\n"]).collect(),
+            };
+            Some(value.split("-----").map(lines).collect())
+        }
         ("auto.offset.reset", "none") => Some("error".to_owned()),
         ("sasl.mechanism" | "sasl.mechanisms", mechanism) => Some(mechanism.to_uppercase()),
         ("auto.offset.reset" | "security.protocol" | "isolation.level" | "acks", word) => Some(word.to_owned()),
@@ -254,5 +262,11 @@ mod tests {
     fn a_misspelt_property_gets_a_suggestion() {
         let error = translate(entries(&[("security.protocoll", "SSL")])).err().unwrap().to_string();
         assert!(error.contains("did you mean `security.protocol`?"), "{error}");
+    }
+
+    #[test]
+    fn pem_on_one_line_gets_its_line_breaks() {
+        let converted = convert("ssl.keystore.key", "-----BEGIN A B----- xy z= -----END A B-----".into()).unwrap();
+        assert_eq!(converted.unwrap(), "-----BEGIN A B-----\nxy\nz=\n-----END A B-----\n");
     }
 }

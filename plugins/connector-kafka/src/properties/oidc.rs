@@ -90,7 +90,7 @@ impl Tokens {
             Some(path) => (file::text(path.strip_prefix("//").unwrap_or(path))?.trim().to_owned(), None),
             None => self.request()?,
         };
-        secrets::register(&value);
+        secrets::register_expiring(&value);
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let life = expiry(&value).map(|expiry| expiry.saturating_sub(now)).or(stated_life).unwrap_or(ASSUMED_LIFE);
         let life = life.min(Duration::from_secs(u32::MAX.into()));

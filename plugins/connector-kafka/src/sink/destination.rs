@@ -6,7 +6,7 @@ use std::fmt;
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use frazil_core::{Batch, Error, Options, Rejected, Result, Table};
+use frazil_core::{Batch, Error, Options, Rejected, Result};
 
 use super::messages::column;
 use crate::topics::{Selection, check_name};
@@ -126,7 +126,7 @@ impl Destination {
         {
             let (name, default) = inside.split_once(':').unwrap_or((inside, ""));
             pieces.push(Piece::Text(before.to_owned()));
-            pieces.push(match name_part(batch.table(), name.trim()) {
+            pieces.push(match batch.table().name.placeholder(name.trim()) {
                 Some(part) => Piece::Text(if part.is_empty() { default.trim().to_owned() } else { part }),
                 None => of_column(inside)?,
             });
@@ -135,19 +135,6 @@ impl Destination {
         pieces.push(Piece::Text(text.to_owned()));
         Ok(pieces)
     }
-}
-
-fn name_part(table: &Table, placeholder: &str) -> Option<String> {
-    let (database, schema, own) = (table.name.database.as_ref(), table.name.schema.as_ref(), Some(&table.name.table));
-    let parts = match placeholder {
-        "database_name" => [database, None, None],
-        "schema_name" => [None, schema, None],
-        "table_name" => [None, None, own],
-        "schema_full_name" => [database, schema, None],
-        "table_full_name" => [database, schema, own],
-        _ => return None,
-    };
-    Some(parts.into_iter().flatten().cloned().collect::<Vec<_>>().join("."))
 }
 
 impl fmt::Display for Destination {

@@ -87,7 +87,7 @@ impl Encoders {
         }
         if mapping.column_of(&Metadata::Value).is_none() {
             let is_key = |name: &String| key_columns.iter().any(|(column, _)| column == name);
-            let mut names = settings.value_fields.clone().unwrap_or_else(|| field_names(table));
+            let mut names = settings.value_fields.clone().unwrap_or_else(|| table.field_names());
             names.retain(|name| !mapping.is_metadata(name) && (mapping.key_in_value || !is_key(name)));
             let names: Vec<_> = names.into_iter().map(|name| (name.clone(), name)).collect();
             let values = project(batch, "kafka_message_value_fields", &names)?;
@@ -122,17 +122,12 @@ fn run(
     if rows.is_empty() { Ok(Encoded::default()) } else { encoder.encode(rows) }
 }
 
-fn field_names(table: &Table) -> Vec<String> {
-    table.schema.fields().iter().map(|field| field.name().clone()).collect()
-}
-
 fn key_columns(settings: &Settings, table: &Table) -> Result<Vec<(String, String)>> {
     let mut mapping = settings.mapping.clone();
-    let expanded = mapping.key_fields.iter().flat_map(|name| match name.as_str() {
-        "${primary_key}" if !table.primary_key.is_empty() => table.primary_key.clone(),
-        "${unique_key}" if !table.unique_key.is_empty() => table.unique_key.clone(),
-        "${field_names}" => field_names(table),
-        _ => vec![name.clone()],
+    let expanded = mapping.key_fields.iter().flat_map(|name| {
+        let placeholder = name.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let columns = placeholder.and_then(|name| table.placeholder(name)).filter(|columns| !columns.is_empty());
+        columns.unwrap_or_else(|| vec![name.clone()])
     });
     mapping.key_fields = expanded.collect();
     mapping.key_columns(&table.primary_key)

@@ -14,7 +14,7 @@ use crate::topics;
 
 pub const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 /// How long a broker may take to create a topic on demand.
-const CREATION_LIMIT: Duration = Duration::from_secs(2);
+const CREATION_LIMIT: Duration = Duration::from_secs(8);
 const RECOUNT_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_TOPICS: usize = 10_000;
 

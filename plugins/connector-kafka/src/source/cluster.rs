@@ -29,6 +29,8 @@ pub struct Cluster {
     /// Fixed when reading first starts.
     ends: Option<Offsets>,
     committed: Offsets,
+    /// The topics that had records yet to be polled at the last survey.
+    unread: BTreeSet<String>,
 }
 
 impl Cluster {
@@ -46,6 +48,7 @@ impl Cluster {
             partitions: BTreeMap::new(),
             ends: None,
             committed: Offsets::new(),
+            unread: BTreeSet::new(),
         };
         for feed in &settings.feeds {
             if let Some(topic) = feed.topics.names().iter().find(|topic| !found.contains_key(*topic)) {
@@ -105,6 +108,7 @@ impl Cluster {
 
     /// Takes in a survey, and says whether the splits have changed. `unread` are the topics with records yet to be polled.
     pub fn update(&mut self, survey: &Survey, unread: &BTreeSet<&String>, deadline: &Deadline) -> Result<bool> {
+        self.unread = unread.iter().copied().cloned().collect();
         // A pattern's topics come and go. One that was read to its end takes nothing with it.
         let mut retired: BTreeSet<_> = self.partitions().map(|partition| partition.topic.clone()).collect();
         let is_named = |topic: &String| self.settings.feeds.iter().any(|feed| feed.topics.names().contains(topic));
@@ -180,7 +184,9 @@ impl Cluster {
 
     /// Where each partition is read from, once its position is known to hold.
     pub fn cursors(&mut self, positions: &Positions, deadline: &Deadline) -> Result<(Vec<Cursor>, LastRows)> {
-        self.check_topics(&self.partitions().map(|partition| partition.topic.clone()).collect(), deadline)?;
+        let known = self.partitions().map(|partition| partition.topic.clone()).collect();
+        let (topics, unread) = (survey::describe(&self.client, &known, deadline)?, self.unread.clone());
+        self.update(&Survey { topics, discovers: false }, &unread.iter().collect(), deadline)?;
         for partition in self.partitions() {
             let stored = positions.get(&partition.split.name).and_then(|position| position.log_id.as_deref());
             partition.check_log(stored, partition.split.log_id.as_deref())?;

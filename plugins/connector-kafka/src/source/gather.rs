@@ -28,6 +28,8 @@ pub struct Gatherer {
     intake: Intake,
     /// Why librdkafka is to take over, once the open piece has been handed on.
     handover: Option<String>,
+    /// A partition with an end whose leader is out of reach. Were each poll to succeed, the job would wait for ever.
+    stranded: Option<(usize, Error)>,
     properties: Properties,
     /// How much compressed batches have grown of late. Too low a guess would make pieces huge.
     inflation: usize,
@@ -88,7 +90,16 @@ impl Gatherer {
         };
         let intake = direct.or_else(|reason| Intake::librdkafka(properties, &tally.cursors, &reason))?;
         let (open, properties, undecoded) = (Open::default(), properties.clone(), VecDeque::new());
-        Ok(Self { tally, open, intake, handover: None, properties, inflation: FIRST_INFLATION, undecoded })
+        Ok(Self {
+            tally,
+            open,
+            intake,
+            handover: None,
+            stranded: None,
+            properties,
+            inflation: FIRST_INFLATION,
+            undecoded,
+        })
     }
 
     /// Hears how many bytes the oldest piece held. The guess rises at once, and falls by halves.
@@ -138,13 +149,21 @@ impl Gatherer {
                             batches.push(batch);
                         }
                     }
-                    Some(Event::LogEnd { partition, offset }) => tally.cursors[partition].high = offset,
+                    Some(Event::LogEnd { partition, offset }) => {
+                        tally.cursors[partition].high = offset;
+                        self.stranded.take_if(|(stranded, _)| *stranded == partition);
+                    }
                     Some(Event::Truncated { partition, offset }) => {
                         let label = &tally.cursors[partition].partition.split.label;
                         let problem = format!("{label}: the log was truncated at offset {offset}, after it was read");
                         tally.failure = Some(lost(problem));
                     }
-                    Some(Event::Outage(error)) => tally.failure = Some(error),
+                    Some(Event::Outage(partition, error)) => {
+                        if tally.cursors[partition].end.is_some() {
+                            self.stranded = Some((partition, error.clone()));
+                        }
+                        tally.failure = Some(error);
+                    }
                     Some(Event::GaveUp(reason)) => self.handover = Some(reason),
                 }
                 true
@@ -219,9 +238,10 @@ impl Gatherer {
         }
         if let Some(reason) = &self.handover {
             self.intake = Intake::librdkafka(&self.properties, &self.tally.cursors, reason)?;
-            self.handover = None;
+            (self.handover, self.stranded) = (None, None);
         }
         let passing = self.tally.failure.take_if(|failure| Error::is_retryable(failure));
-        passing.or_else(|| self.tally.failure.clone()).map_or(Ok(()), Err)
+        let stranded = || self.stranded.as_ref().map(|(_, error)| error.clone());
+        passing.or_else(|| self.tally.failure.clone()).or_else(stranded).map_or(Ok(()), Err)
     }
 }

@@ -98,6 +98,7 @@ impl Source for KafkaSource {
         };
         info.identity = self.settings.group_is_given.then(|| self.settings.group.clone());
         info.resumable = true;
+        info.splits_come_and_go = feeds.iter().any(|feed| feed.topics.is_pattern());
         info.follows = self.share.as_ref().is_some_and(|share| !share.leads());
         let tables = match &self.cluster {
             Some(cluster) => cluster.streams().map(|stream| stream.known_table()).collect(),

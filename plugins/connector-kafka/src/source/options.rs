@@ -158,10 +158,7 @@ impl Settings {
 
 fn listed_feeds(outer: &Options, blocks: &[Options], mode: Mode) -> Result<Vec<Feed>> {
     let invalid = |problem: String| Error::config(problem).option("tables_configs");
-    if let Some(spec) = feed_options().iter().find(|spec| outer.is_given(&spec.name)) {
-        let error = Error::config(format!("`{}` has no effect beside `tables_configs`", spec.name));
-        return Err(error.option(&spec.name).hint("move it into each entry"));
-    }
+    outer.refuse_beside("tables_configs", &feed_options())?;
     let mut feeds: Vec<Feed> = Vec::new();
     for (index, block) in blocks.iter().enumerate() {
         let feed = Feed::new(block, mode).map_err(|error| error.option("tables_configs"));

@@ -200,3 +200,38 @@ fn a_value_that_cannot_name_a_table_is_a_bad_record() {
     assert_eq!(chunk.batches.iter().map(|batch| batch.table().name.to_string()).collect::<Vec<_>>(), ["eu", "us"]);
     assert_eq!(chunk.rejected.iter().map(|bad| bad.origin.as_ref().unwrap().offset).collect::<Vec<_>>(), [1, 3]);
 }
+
+#[test]
+fn a_batch_job_keeps_failing_while_a_leader_is_out_of_reach() {
+    let cluster = MockCluster::new(2).unwrap();
+    cluster.create_topic("orders", 1, 1).unwrap();
+    cluster.partition_leader("orders", 0, Some(2)).unwrap();
+    let options = json!({"end_mode.offsets": {"orders-0": 5}, "kafka.config": {"socket.timeout.ms": 1000}});
+    let mut source = source(&json!({"bootstrap.servers": cluster.bootstrap_servers()}), options).unwrap();
+    source.start(&at(0)).unwrap();
+    cluster.broker_round_trip_time(2, Duration::from_secs(600)).unwrap();
+    assert!((0..1200).any(|_| source.poll(Duration::from_millis(100)).is_err()));
+    assert!((0..3).all(|_| source.poll(Duration::from_millis(100)).is_err()));
+}
+
+#[test]
+fn a_silent_first_broker_does_not_fail_the_connection() {
+    let cluster = MockCluster::new(2).unwrap();
+    cluster.create_topic("orders", 1, 1).unwrap();
+    cluster.partition_leader("orders", 0, Some(2)).unwrap();
+    cluster.broker_round_trip_time(1, Duration::from_secs(600)).unwrap();
+    let servers = cluster.bootstrap_servers();
+    let source = source(&json!({"bootstrap.servers": servers.split(',').nth(1)}), json!({})).unwrap();
+    assert_eq!(source.describe().splits.len(), 1);
+}
+
+#[test]
+fn a_patterns_topic_that_goes_just_before_a_start_is_retired() {
+    let cluster = MockCluster::new(1).unwrap();
+    ["orders", "orders2"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1).unwrap());
+    let broker = json!({"bootstrap.servers": cluster.bootstrap_servers()});
+    let mut source = source(&broker, json!({"topic": "orders.*", "pattern": true})).unwrap();
+    cluster.topic_error("orders2", RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
+    source.start(&Positions::new()).unwrap();
+    assert_eq!(source.describe().splits.len(), 1);
+}

@@ -34,6 +34,14 @@ impl Binder<'_> {
             name = "concat_ws".to_owned();
             given.insert(0, string(""));
         }
+        let has_minutes = |pattern: String| pattern.contains("mm");
+        if name == "to_date"
+            && self.catalog.names.is_none()
+            && given.get(1).and_then(text_literal).is_some_and(has_minutes)
+        {
+            // SeaTunnel's keeps the time of day.
+            name = "to_timestamp".to_owned();
+        }
         if let ("$member", [row, member]) = (name.as_str(), &mut given[..]) {
             *expr = self.member(take(row), &text_literal(member).unwrap_or_default(), span, scope)?;
         } else if let Some(kernel) = self.generic(&name, &mut given, scope)? {
@@ -93,7 +101,10 @@ impl Binder<'_> {
                 nested::item_type(&self.kind(collection, scope)?).map(|_| nested::cardinality())?
             }
             ("negate" | "abs" | "sign", [number]) => arithmetic::unary(name, self.kind(number, scope)?)?,
-            ("floor" | "ceil", [time, to]) | ("date_trunc", [to, time]) if text_literal(to).is_some() => {
+            // Athena's DATE_TRUNC takes the unit first, and SeaTunnel's last.
+            ("date_trunc", [to, time]) | ("floor" | "ceil" | "date_trunc", [time, to])
+                if text_literal(to).is_some() =>
+            {
                 let kernel = dates::round(&unit(to)?, self.temporal(time, scope)?, name == "ceil")?;
                 *given = vec![take(time)];
                 kernel

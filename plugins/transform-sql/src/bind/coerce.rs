@@ -118,7 +118,16 @@ impl Binder<'_> {
         };
         let kind =
             kinds.iter().filter(|kind| **kind != Type::String).try_fold(Type::Null, |all, one| common(&all, one))?;
-        let kind = if kind == Type::Null { Type::String } else { kind };
+        let reads_text = typed.iter().zip(&kinds).any(|(it, one)| *one == Type::String && text_literal(it.0).is_none());
+        let kind = match digits(&kind) {
+            // Text from a record may have more digits than the number beside it.
+            Some((whole, scale)) if reads_text => {
+                let scale = (i32::from(MAX_PRECISION) - whole).min(18).max(scale);
+                Type::Decimal { precision: MAX_PRECISION, scale: scale as i8 }
+            }
+            _ if kind == Type::Null => Type::String,
+            _ => kind,
+        };
         typed.into_iter().zip(kinds).try_for_each(|((expr, from), one)| {
             self.cast_from(expr, &from, &kind, if one == Type::String { Cast::Exact } else { Cast::Written })
         })

@@ -9,9 +9,10 @@ use datafusion::sql::sqlparser::ast::{
     Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
+use frazil_core::names::matches;
 use frazil_core::{Error, Result};
 
-use super::names::{find, matches, reference};
+use super::names::{find, reference};
 use super::unnest::Unnest;
 use super::{Binder, Scope};
 use crate::errors::{self, Ours};
@@ -146,7 +147,7 @@ impl Binder<'_> {
     }
 
     fn named_table(&mut self, name: &str) -> Result<LogicalPlan> {
-        if let Some(index) = matches(name, self.named.iter().map(|named| named.0.as_str())).last() {
+        if let Some(index) = matches(name, self.named.iter().map(|named| named.0.as_str()), false).last() {
             return Ok(self.named[*index].1.clone());
         }
         let index = match self.catalog.names {

@@ -5,6 +5,7 @@ use datafusion::common::{Column, DFSchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Expr, Ident};
 use datafusion::sql::sqlparser::tokenizer::Span;
+use frazil_core::names::matches;
 use frazil_core::{Error, Result};
 
 use super::Binder;
@@ -22,19 +23,9 @@ pub struct Scope {
     pub aliases: Vec<(String, Expr)>,
 }
 
-/// The indices of the best matches.
-pub fn matches<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
-    let lower = name.to_lowercase();
-    let is_near =
-        |candidate: &str| candidate.chars().flat_map(char::to_lowercase).eq(lower.chars()) || candidate == name;
-    let near: Vec<_> = candidates.into_iter().enumerate().filter(|(_, candidate)| is_near(candidate)).collect();
-    let has_exact = near.iter().any(|(_, candidate)| *candidate == name);
-    near.into_iter().filter(|(_, candidate)| !has_exact || *candidate == name).map(|(index, _)| index).collect()
-}
-
 /// The index of the only match.
 pub fn find<'a>(what: &str, name: &str, candidates: impl Iterator<Item = &'a str> + Clone) -> Result<usize> {
-    match matches(name, candidates.clone())[..] {
+    match matches(name, candidates.clone(), false)[..] {
         [] => Err(unknown(what, name, candidates)),
         [index] => Ok(index),
         ref several => {
@@ -62,11 +53,11 @@ impl Scope {
     pub fn columns_of(&self, table: &str) -> Vec<Column> {
         let columns = self.schema.columns();
         let tables = columns.iter().map(|column| column.relation.as_ref().map_or("", |relation| relation.table()));
-        matches(table, tables).into_iter().map(|index| columns[index].clone()).collect()
+        matches(table, tables, false).into_iter().map(|index| columns[index].clone()).collect()
     }
 
     fn column(&self, among: &[Column], name: &Ident) -> Result<Option<Expr>> {
-        let found = matches(&name.value, among.iter().map(|column| column.name.as_str()));
+        let found = matches(&name.value, among.iter().map(|column| column.name.as_str()), false);
         let found: Vec<_> = found.into_iter().map(|index| &among[index]).collect();
         match found[..] {
             [] => Ok(None),

@@ -118,6 +118,13 @@ fn rewrite(function: &mut Function, span: Span) -> Result<Option<Expr>> {
             list.args.push(argument(string(",")));
         }
     }
+    // SeaTunnel counts these units between the dates, whatever the times of day.
+    if let ("datediff", [from, to, unit]) = (name.as_str(), &mut arguments(function)[..])
+        && text_literal(unit).is_some_and(|unit| matches!(unit.to_lowercase().as_str(), "day" | "month" | "year"))
+    {
+        let meaning = "date_diff($3, CAST($1 AS DATE), CAST($2 AS DATE))";
+        return expand(meaning, span, vec![take(from), take(to), take(unit)]).map(Some);
+    }
     // Flink's second argument is a character set, and DataFusion's is `hex` or `base64`.
     if let ("encode" | "decode", [value, charset]) = (name.as_str(), &mut arguments(function)[..])
         && text_literal(charset).is_some_and(|charset| charset.replace('-', "").eq_ignore_ascii_case("utf8"))

@@ -24,9 +24,14 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(parse(args)?.or_else(|| parse_datetime(args[0].text())).into())
     }),
     Function("parsedatetime|date_parse|parse_datetime(string, string) timestamp", |args| Ok(must_parse(args)?.into())),
+    Function("to_date(string, string) date", |args| {
+        convert::value(parse(args)?.or_else(|| parse_datetime(args[0].text())).into(), &Type::Date, Cast::Written)
+    }),
     Function("is_date(string, string) boolean", |args| Ok(parse(args)?.is_some().into())),
     Function("to_timestamp_ltz(any, any?, string?) timestamp_tz", |args| match &args[0] {
-        Value::Text(_) => Ok(parse(args)?.map(|local| from_zone(local, args.get(2))).transpose()?.into()),
+        Value::Text(_) if !matches!(args.get(1), Some(Value::Integer(_))) => {
+            Ok(parse(args)?.map(|local| from_zone(local, args.get(2))).transpose()?.into())
+        }
         number => from_epoch(number, args.get(1).map_or(3, Value::integer)),
     }),
     Function("from_unixtime(any, string?, string?) string", |args| {

@@ -9,6 +9,7 @@ mod kernel;
 pub mod nested;
 pub mod rewrites;
 mod strings;
+mod urls;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -28,7 +29,7 @@ pub struct Function(&'static str, Run);
 
 impl Function {
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        [strings::FUNCTIONS, dates::FUNCTIONS, json::FUNCTIONS].into_iter().flatten()
+        [strings::FUNCTIONS, dates::FUNCTIONS, json::FUNCTIONS, urls::FUNCTIONS].into_iter().flatten()
     }
 
     fn parts(&self) -> (&'static str, &'static str, &'static str) {

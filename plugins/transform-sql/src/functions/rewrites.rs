@@ -45,7 +45,6 @@ pub const REWRITES: &[(&str, usize, &str)] = &[
     ("date|from_iso8601_date", 1, "CAST($1 AS DATE)"),
     ("from_iso8601_timestamp", 1, "CAST($1 AS TIMESTAMP_LTZ)"),
     ("to_date", 1, "CAST(to_timestamp($1) AS DATE)"),
-    ("to_date", 2, "CAST(to_timestamp($1, $2) AS DATE)"),
     ("dateadd", 2, "date_add('day', $2, $1)"),
     ("dateadd", 3, "date_add($3, $2, $1)"),
     ("datediff", 2, "date_diff('day', CAST($1 AS DATE), CAST($2 AS DATE))"),

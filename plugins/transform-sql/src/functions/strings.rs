@@ -5,6 +5,7 @@ use std::rc::Rc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use frazil_core::{Error, Result};
 use regex::Regex;
+use sha1::{Digest, Sha1};
 
 use super::{Compiled, Function, nested};
 use crate::values::Value;
@@ -71,6 +72,12 @@ pub const FUNCTIONS: &[Function] = &[
         let groups = regex(args[1].text())?.captures(args[0].text());
         Ok(groups.zip(group).and_then(|(groups, group)| groups.get(group)).map(|found| found.as_str()).into())
     }),
+    Function("regexp_extract_all(string, string, bigint?) array<string>", |args| {
+        let (pattern, group) = (regex(args[1].text())?, usize::try_from(args.get(2).map_or(1, Value::integer)).ok());
+        let Some(group) = group.filter(|group| *group < pattern.captures_len()) else { return Ok(Value::Null) };
+        let all = pattern.captures_iter(args[0].text()).map(|groups| groups.get(group).map(|found| found.as_str()));
+        Ok(Value::Array(all.map(Value::from).collect()))
+    }),
     Function("regexp_substr(string, string) string", |args| {
         Ok(regex(args[1].text())?.find(args[0].text()).map(|found| found.as_str()).into())
     }),
@@ -84,6 +91,9 @@ pub const FUNCTIONS: &[Function] = &[
         let invalid = |_| Error::data(format!("{} is not base64", args[0].shown()));
         let bytes = BASE64_STANDARD.decode(args[0].text()).map_err(invalid)?;
         convert::value(Value::Bytes(bytes.into()), &ColumnType::String, Cast::Written)
+    }),
+    Function("sha1(string) string", |args| {
+        Ok(Sha1::digest(args[0].bytes()).iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
     }),
     Function("hex(any) string", |args| match &args[0] {
         Value::Integer(number) => Ok(format!("{number:X}").into()),

@@ -228,3 +228,39 @@ fn long_expressions_run_and_a_deeper_one_is_refused() {
     let choices = (0..30).fold("0".to_owned(), |otherwise, n| format!("IF(id = {n}, {n}.5, {otherwise})"));
     assert_eq!(stream(&format!("SELECT {choices} FROM t"), &input), ["+I 1.5 @0"]);
 }
+
+#[test]
+fn text_with_a_precision_counts_from_1970() {
+    let input = sales("id, at", "(1, '1700000000123')");
+    assert_eq!(stream("SELECT TO_TIMESTAMP_LTZ(`at`, 3) FROM t", &input), ["+I 2023-11-14 22:13:20.123 @0"]);
+}
+
+#[test]
+fn only_seatunnels_to_date_keeps_the_time() {
+    let input = sales("id, s", "(1, '2021-04-08 13:34:45')");
+    let query = "SELECT TO_DATE(s, 'yyyy-MM-dd HH:mm:ss') FROM t";
+    assert_eq!(stream(query, &input), ["+I 2021-04-08 @0"]);
+    let output = run_with(Streaming, json!({"query": query}), &[&input]).unwrap();
+    assert_eq!(lines(&output), ["+I 2021-04-08 13:34:45.000 @0"]);
+}
+
+#[test]
+fn datediff_counts_calendar_days() {
+    let input = sales("id, a, b", "(1, TIMESTAMP '2024-03-01 23:00:00', TIMESTAMP '2024-03-02 01:00:00')");
+    let query = "SELECT DATEDIFF(a, b), DATEDIFF(a, b, 'DAY'), DATEDIFF(a, b, 'HOUR') FROM t";
+    assert_eq!(stream(query, &input), ["+I 1 1 2 @0"]);
+}
+
+#[test]
+fn text_compares_as_the_number_that_it_spells() {
+    let input = sales("id, amount", "(1, '99.50'), (2, '123.4'), (3, '3000000000')");
+    assert_eq!(stream("SELECT id FROM t WHERE amount > 100", &input), ["+I 2 @1", "+I 3 @2"]);
+    assert_eq!(stream("SELECT id FROM t WHERE amount > 99.9", &input), ["+I 2 @1", "+I 3 @2"]);
+}
+
+#[test]
+fn date_trunc_takes_its_unit_first_or_last() {
+    let input = sales("id, a", "(1, TIMESTAMP '2024-03-01 23:10:00')");
+    let query = "SELECT DATE_TRUNC(a, 'DAY'), DATE_TRUNC('hour', a) FROM t";
+    assert_eq!(stream(query, &input), ["+I 2024-03-01 00:00:00.000 2024-03-01 23:00:00.000 @0"]);
+}

@@ -79,7 +79,7 @@ pub fn command(Arguments { folder }: &Arguments, registry: &Registry) -> Result<
     }
     screen::say(format!(
         "Wrote {plugin}, with the source and sink {connector}, to {shown}. In that folder:\n\n  cargo test\n  \
-         frazil plugins install .\n  frazil plugins verify {connector} -o path=target/scratch --write"
+         frazil plugins install .\n  frazil plugins verify {connector} -o path=$(mktemp -d) --write"
     ));
     Ok(())
 }

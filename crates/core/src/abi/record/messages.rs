@@ -264,6 +264,7 @@ impl Record {
             tables: Vec::new(),
             more_tables: true,
             splits: Vec::new(),
+            splits_come_and_go: true,
             resumable: true,
             follows: true,
         });

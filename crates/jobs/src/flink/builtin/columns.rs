@@ -5,6 +5,7 @@ use std::sync::Arc;
 use frazil_core::arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use frazil_core::arrow::compute::{CastOptions, cast_with_options, take};
 use frazil_core::arrow::datatypes::{DataType, TimeUnit};
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, ColumnType, DeclaredSchema};
 use frazil_core::{
     Batch, Context, Error, Options, Pushdown, Result, RowKind, Table, Transform, TransformPlan, Transformed,
@@ -12,7 +13,6 @@ use frazil_core::{
 use serde_json::Value;
 
 use super::array_of;
-use crate::flink::properties::position_of;
 use crate::flink::syntax::type_name;
 
 pub struct Columns {
@@ -58,7 +58,7 @@ impl Columns {
 }
 
 fn index_of(input: &Table, name: &str, column: &Column) -> Result<usize> {
-    let index = position_of(name, input.schema.fields().iter().map(|field| field.name().as_str()));
+    let index = position_of(name, input.schema.fields().iter().map(|field| field.name().as_str()), false);
     let index = index.ok_or_else(|| Error::config(format!("`{}` has no column `{name}`", input.name)))?;
     match ColumnType::from_arrow(input.schema.field(index).data_type()) {
         Some(kind) if !widens(&kind, &column.kind) => {

@@ -167,7 +167,7 @@ impl FormatUse {
         }
         let is_derived = self.name == "avro" || (self.name == "avro-confluent" && role == Role::Sink);
         if is_derived && from.get(&self.key("schema")).is_none() {
-            let legacy = self.name == "avro" && from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
+            let legacy = from.flag(&self.key("timestamp_mapping.legacy"))? != Some(false);
             let (columns, prefix) = self.columns(table, key);
             out.set(&own("avro_schema"), super::avro::schema(&columns, prefix, legacy)?);
         }

@@ -1,6 +1,7 @@
 //! `INSERT`.
 
 use frazil_core::job::Step;
+use frazil_core::names::position_of;
 use frazil_core::schema::{Column, DeclaredSchema};
 use frazil_core::{Result, Role};
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Planner, Selection, final_limit, literals, same};
 use crate::flink::builtin::widens;
 use crate::flink::catalog::Object;
-use crate::flink::properties::{position_of, with_suggestion};
+use crate::flink::properties::with_suggestion;
 use crate::flink::syntax::{Insert, Name};
 use crate::flink::{TableDefinition, connectors};
 
@@ -119,7 +120,7 @@ fn assignments(insert: &Insert, whole: &DeclaredSchema) -> Result<(DeclaredSchem
     let mut picks: Vec<Option<Value>> = vec![None; whole.columns.len()];
     let free_index = |name: &Name, picks: &[Option<Value>]| {
         let unknown = || name.at.error(format!("`{}` has no column `{name}` that can be written", insert.target));
-        match position_of(&name.to_string(), names()) {
+        match position_of(&name.to_string(), names(), false) {
             Some(index) if picks[index].is_some() => Err(name.at.error(format!("`{name}` is given twice"))),
             found => found.ok_or_else(|| with_suggestion(unknown(), name.last(), names())),
         }

@@ -1,10 +1,10 @@
 //! Queries that only pick columns of one table, and so need no SQL plugin.
 
+use frazil_core::names::position_of;
 use frazil_core::{Result, suggest};
 
 use super::references::Reference;
 use crate::flink::TableDefinition;
-use crate::flink::properties::position_of;
 use crate::flink::syntax::{Cursor, Fragment};
 
 /// A table's column, and its name in the result.
@@ -46,7 +46,7 @@ pub fn picks(query: &Fragment, from: &Reference, table: &TableDefinition) -> Res
             if !is_whole || !(qualifiers.is_empty() || qualifiers == alias.as_slice()) {
                 return Ok(None);
             }
-            let Some(index) = position_of(name.last(), names()) else {
+            let Some(index) = position_of(name.last(), names(), false) else {
                 let is_constant = ["NULL", "TRUE", "FALSE", "CURRENT_", "LOCALTIME"]
                     .iter()
                     .any(|word| name.last().to_uppercase().starts_with(word));

@@ -34,7 +34,7 @@ pub enum Command {
     CreateView { name: Name, if_not_exists: bool, replace: bool, columns: Vec<String>, query: Fragment },
     CreateDatabase { name: Name, if_not_exists: bool },
     CreateCatalog { name: Name, if_not_exists: bool, properties: Properties },
-    Drop { kind: ObjectKind, name: Name, if_exists: bool, cascade: bool },
+    Drop { kind: ObjectKind, name: Name, if_exists: bool, cascade: bool, temporary: bool },
     UseCatalog(Name),
     Use(Name),
     Set(String, String),
@@ -154,9 +154,9 @@ fn command(cursor: &mut Cursor<'_>) -> Result<Command> {
     } else if cursor.eat("CREATE") {
         create(cursor)?
     } else if cursor.eat("DROP") {
-        cursor.eat("TEMPORARY");
+        let temporary = cursor.eat("TEMPORARY");
         let (kind, if_exists, name) = (cursor.choose(&OBJECT_KINDS)?, cursor.eat("IF EXISTS"), cursor.name()?);
-        Command::Drop { kind, if_exists, name, cascade: !cursor.eat("RESTRICT") && cursor.eat("CASCADE") }
+        Command::Drop { kind, if_exists, name, temporary, cascade: !cursor.eat("RESTRICT") && cursor.eat("CASCADE") }
     } else if cursor.eat("USE CATALOG") {
         Command::UseCatalog(cursor.name()?)
     } else if cursor.eat("USE") {

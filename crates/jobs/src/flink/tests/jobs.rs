@@ -142,3 +142,24 @@ fn a_script_sets_its_memory_and_scale_out() {
     assert_eq!((job.settings.memory_bytes, job.settings.scale_out), (2 << 30, true));
     assert!(refusal("SET 'job.memory_mib' = '1'").contains("takes a whole number from 64"));
 }
+
+#[test]
+fn ordered_inserts_are_no_job() {
+    let inserts = "INSERT INTO nowhere SELECT * FROM events;".repeat(2);
+    assert!(refusal(&script(&format!("SET 'table.dml-sync' = 'true'; {inserts}"))).contains("run together"));
+}
+
+#[test]
+fn cluster_settings_are_passed_over() {
+    for key in ["s3.endpoint", "classloader.resolve-order", "heartbeat.timeout"] {
+        job(&script(&format!("SET '{key}' = 'x'; INSERT INTO nowhere SELECT * FROM events"))).expect(key);
+    }
+}
+
+#[test]
+fn a_registry_gets_flinks_timestamp() {
+    let options = KAFKA.replace("'json'", "'avro-confluent', 'avro-confluent.url' = 'http://127.0.0.1:1'");
+    let job = job(&format!("CREATE TABLE t (at TIMESTAMP(3)) WITH ({options}); INSERT INTO t SELECT * FROM t"));
+    let schema = job.expect("a job").sinks[0].options["avro_schema"].to_string();
+    assert!(schema.contains("timestamp-millis") && !schema.contains("local-"));
+}

@@ -134,6 +134,7 @@ fn secrets_are_told_from_message_keys() {
         "-- 'token' = 'x'",
         "SET s3.secret-key=x",
         "'pin'='1'",
+        "'properties.ssl.keystore.password' = 'x'",
         "'http://a:sesame@b'",
     ] {
         assert!(holds_secret(text, &declared), "{text}");

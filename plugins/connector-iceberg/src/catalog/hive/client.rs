@@ -1,7 +1,7 @@
 //! Calls to a Hive metastore, in Thrift's binary protocol.
 
 use std::io::{self, BufReader, Read};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use frazil_core::{Cancel, Error, Result};
@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use super::value::{Struct, Value};
 use crate::errors::OrInvalid;
 use crate::runtime::{ANSWER_TIMEOUT, COMMIT_TIMEOUT, CONNECT_TIMEOUT, block_on, no_answer, retry, within};
+use crate::workers::lock;
 
 const DEFAULT_PORT: u16 = 9083;
 /// Firewalls forget idle connections without a word.
@@ -91,20 +92,20 @@ impl Client {
     }
 
     fn call(&self, method: &'static str, arguments: &Struct, patience: Duration, cancel: &Cancel) -> Result<Reply> {
-        let idle = locked(&self.idle).take().filter(|(_, since)| since.elapsed() < LONGEST_IDLE);
+        let idle = lock(&self.idle).take().filter(|(_, since)| since.elapsed() < LONGEST_IDLE);
         let mut connection = idle.map_or_else(|| self.connect(cancel), |(connection, _)| Ok(connection))?;
         let fields =
             connection.call(method, arguments, patience, cancel).inspect_err(|_| self.try_last(&connection))?;
-        *locked(&self.idle) = Some((connection, Instant::now()));
+        *lock(&self.idle) = Some((connection, Instant::now()));
         Ok(Reply { method, fields })
     }
 
     fn try_last(&self, failed: &Connection) {
-        locked(&self.addresses).sort_by_key(|address| *address == failed.address);
+        lock(&self.addresses).sort_by_key(|address| *address == failed.address);
     }
 
     fn connect(&self, cancel: &Cancel) -> Result<Connection> {
-        let addresses = locked(&self.addresses).clone();
+        let addresses = lock(&self.addresses).clone();
         let first_that_answers = || async {
             let mut failures = Vec::new();
             for address in &addresses {
@@ -125,10 +126,6 @@ impl Client {
         })?;
         Ok(connection)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn broken(address: &str, error: &dyn std::fmt::Display) -> Error {

@@ -50,7 +50,7 @@ impl Hive {
             // A bare path means the metastore's own default file system, unless ours is known.
             (folder.contains(":/") || hadoop.contains_key("fs.defaultFS")).then(|| storage.resolve(folder))
         });
-        let lock_life = hadoop.text(&["hive.txn.timeout"]).and_then(|text| text.trim_end_matches('s').parse().ok());
+        let lock_life = hadoop.text(&["hive.txn.timeout"]).map(lock::life_seconds).transpose()?;
         Ok(Self {
             client: Client::new(uris)?,
             uris: uris.to_owned(),
@@ -179,6 +179,8 @@ impl Metastore for Hive {
         lock.iter().try_for_each(Lock::heartbeat)?;
         let reply = match self.client.tell("alter_table_with_environment_context", arguments, &self.cancel) {
             Ok(reply) => reply,
+            // Only the reply was lost, so the lock has done its work.
+            Err(_) if self.pointer(id).is_ok_and(|now| now.as_ref() == Some(&next.metadata_location)) => return Ok(()),
             Err(unknown) => {
                 // The request may still land, on top of whatever the lock's next holder commits. So it is left to lapse.
                 std::mem::forget(lock);

@@ -78,7 +78,7 @@ impl Auth {
 }
 
 fn authorization(scheme: &str, secret: &str) -> Result<HeaderValue> {
-    secrets::register(secret);
+    secrets::register_expiring(secret);
     let mut value = HeaderValue::try_from(format!("{scheme} {secret}"))
         .map_err(|_| Error::config("the token holds a character that HTTP does not allow, such as a line break"))?;
     value.set_sensitive(true);

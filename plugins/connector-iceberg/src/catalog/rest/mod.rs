@@ -2,10 +2,11 @@
 
 mod auth;
 mod client;
+mod listing;
 mod namespaces;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use frazil_core::{Error, ErrorKind, Result};
@@ -22,8 +23,8 @@ use crate::errors::OrInvalid;
 use crate::options::{Lookup, Properties, Settings};
 use crate::runtime::block_on;
 use crate::storage::Storage;
-use crate::storage::http::encoded;
 use crate::storage::vended::{Grant, PrefixCredentials, Vended};
+use crate::workers::lock;
 
 pub struct Rest {
     settings: Settings,
@@ -46,18 +47,6 @@ struct Loaded<'a> {
     metadata: &'a RawValue,
     config: Option<Properties>,
     storage_credentials: Option<Vec<PrefixCredentials>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Page {
-    identifiers: Option<Vec<Identifier>>,
-    next_page_token: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Identifier {
-    name: String,
 }
 
 impl Loaded<'_> {
@@ -84,7 +73,7 @@ impl Rest {
 
 impl Session {
     fn seen(&self) -> MutexGuard<'_, HashMap<TableId, (Table, Option<HeaderValue>)>> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
     /// The table in a reply. `known` is an earlier version, whose storage renews its own credentials.
@@ -176,8 +165,8 @@ impl Catalog for Rest {
             "stage-create": false,
         });
         request["properties"]["format-version"] = (table.format_version as u8).to_string().into();
-        if table.location.is_some() {
-            request["location"] = draft.location().into();
+        if let Some(location) = &table.location {
+            request["location"] = Storage::new(&self.settings)?.resolve(location)?.into();
         }
         self.with(&format!("creating {id}"), async |session| {
             session.create_namespace(&id.namespace).await?;
@@ -201,21 +190,7 @@ impl Catalog for Rest {
 
     fn list(&self, namespace: &[String]) -> Result<Vec<String>> {
         self.with(&format!("listing {}", namespace.join(".")), async |Session { client, .. }| {
-            let size = client.properties.parsed::<u32>("rest-page-size", "a number")?;
-            let size = size.map(|size| format!("&pageSize={size}")).unwrap_or_default();
-            // An empty token tells the catalog that it may answer in pages.
-            let (mut names, mut token, mut used) = (Vec::new(), String::new(), HashSet::new());
-            while used.insert(token.clone()) {
-                let url = format!("{}/tables?pageToken={}{size}", client.namespace(namespace), encoded(&token));
-                let response = client.get(&url, None).await?;
-                if response.status() == StatusCode::NOT_FOUND {
-                    break;
-                }
-                let page: Page = parse(&response)?;
-                names.extend(page.identifiers.into_iter().flatten().map(|table| table.name));
-                token = page.next_page_token.unwrap_or_default();
-            }
-            Ok(names)
+            listing::names(client, &format!("{}/tables", client.namespace(namespace)), "").await
         })
     }
 

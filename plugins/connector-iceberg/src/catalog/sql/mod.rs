@@ -8,7 +8,7 @@ use frazil_core::{Error, Result};
 use super::metastore::{self, Metastore};
 use super::{Table, TableId};
 use crate::options::{Lookup, Properties, Settings, warn_once};
-use crate::storage::{self, Storage};
+use crate::storage::Storage;
 
 /// The column that version 1 of the schema adds, to tell tables from views.
 const KIND: &str = "iceberg_type";
@@ -43,6 +43,7 @@ enum Schema {
 pub struct Sql {
     database: Box<dyn Database>,
     name: String,
+    storage: Storage,
     warehouse: Option<String>,
     /// What the catalog's own tables are brought up to before a table is created.
     wanted: Schema,
@@ -73,6 +74,7 @@ impl Sql {
         Ok(Self {
             database,
             name: settings.catalog_name.clone(),
+            storage: storage.clone(),
             warehouse: super::warehouse(settings, storage)?,
             wanted,
         })
@@ -134,7 +136,7 @@ impl Metastore for Sql {
     fn default_location(&self, id: &TableId) -> Result<Option<String>> {
         let own = if self.schema()? == Schema::Missing { None } else { self.namespace_property(id, "location")? };
         let folder = match (own, &self.warehouse) {
-            (Some(folder), _) => storage::normalize(&folder)?,
+            (Some(folder), _) => self.storage.resolve(&folder)?,
             (None, Some(warehouse)) => format!("{warehouse}/{}", id.namespace.join("/")),
             (None, None) => return Err(metastore::no_warehouse(id)),
         };

@@ -24,6 +24,7 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 pub use settings::Settings;
 
 use super::{Layout, metrics};
@@ -45,8 +46,9 @@ pub struct Encoder<W: std::io::Write> {
 }
 
 impl<W: std::io::Write + Send> Encoder<W> {
-    pub fn new(out: W, settings: &Settings, schema: &Schema) -> Result<Self> {
-        let leaves = ArrowSchemaConverter::new().schema_root("table").convert(schema).or_invalid()?;
+    pub fn new(out: W, settings: &Settings, schema: &Schema, uuids: &[i32]) -> Result<Self> {
+        let plain = ArrowSchemaConverter::new().schema_root("table").convert(schema).or_invalid()?;
+        let leaves = SchemaDescriptor::new(with_uuids(&plain.root_schema_ptr(), uuids)?);
         let columns = leaves.columns().iter().map(|leaf| Column::new(leaf.clone(), settings)).collect::<Result<_>>()?;
         let properties = Arc::new(WriterProperties::default());
         let file = SerializedFileWriter::new(out, leaves.root_schema_ptr(), properties).or_invalid()?;
@@ -90,6 +92,21 @@ impl<W: std::io::Write + Send> Encoder<W> {
         self.end_group()?;
         self.file.finish().or_invalid()
     }
+}
+
+/// Marks the columns with these ids as UUIDs, which Arrow knows only as 16 bytes.
+fn with_uuids(node: &TypePtr, ids: &[i32]) -> Result<TypePtr> {
+    let info = node.get_basic_info();
+    if let Type::GroupType { fields, .. } = &**node {
+        let fields = fields.iter().map(|field| with_uuids(field, ids)).collect::<Result<_>>()?;
+        return Ok(Arc::new(Type::GroupType { basic_info: info.clone(), fields }));
+    }
+    if !info.has_id() || !ids.contains(&info.id()) {
+        return Ok(node.clone());
+    }
+    let uuid = Type::primitive_type_builder(node.name(), node.get_physical_type()).with_length(16);
+    let uuid = uuid.with_repetition(info.repetition()).with_id(Some(info.id()));
+    uuid.with_logical_type(Some(parquet::basic::LogicalType::Uuid)).build().or_invalid().map(Arc::new)
 }
 
 impl super::Encoder for Encoder<Box<dyn Upload>> {
