@@ -68,3 +68,59 @@ def test_it_does_not_fence_a_running_jobs_kafka_sink(frazil, kafka, table):
     job.wait_for(lambda: table.count() == 10)
     job.stop()
     assert len(copy.consume()) == 10
+
+
+def test_it_refuses_a_table_without_its_positions(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce(rows(0, 5))
+    frazil.run(frazil.job(topic.source(FIELDS), table.sink()))
+    stranger = frazil.job(topic.source(FIELDS) | {"consumer.group": "other"}, table.sink())
+    for job in (stranger, frazil.job(topic.source(FIELDS), table.sibling().sink())):
+        assert "no positions" in frazil("audit", "-c", job, status=1).stderr
+
+
+def test_rows_from_before_a_reset_are_excused(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce(rows(0, 10))
+    job = frazil.job(topic.source(FIELDS), table.sink())
+    frazil.run(job)
+    topic.produce(rows(10, 20))
+    topic.delete_records(before=15)
+    frazil.run(job, "--reset")
+    assert findings(frazil("audit", "-c", job).stdout) == {0: [5, 0, 0, 0, 0]}
+
+
+def test_a_winner_out_of_reach_is_no_fault(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce(rows(0, 1, v=5) + rows(0, 1, v=1))
+    job = frazil.job(topic.source(FIELDS), table.sink("id") | {"iceberg.table.ordering-column": "v"})
+    frazil.run(job)
+    topic.delete_records(before=1)
+    assert findings(frazil("audit", "-c", job).stdout) == {0: [1, 0, 0, 0, 1]}
+
+
+def test_a_delete_may_outrank_a_later_row(frazil, kafka, table):
+    topic, new, old = kafka.topic(), {"id": 1, "v": 10}, {"id": 1, "v": 5}
+    topic.produce([{"op": "c", "after": new}, {"op": "d", "before": new}, {"op": "c", "after": old}])
+    source = topic.source({"id": "bigint", "v": "int"}) | {"format": "debezium_json"}
+    job = frazil.job(source, table.sink("id") | {"iceberg.table.ordering-column": "v"})
+    frazil.run(job)
+    assert table.rows() == [] and ": matches" in frazil("audit", "-c", job).stdout
+
+
+def test_a_deleted_topic_is_out_of_reach(frazil, kafka, table):
+    kept = kafka.topic()
+    gone = kafka.topic(name=kept.name + "x")
+    kept.produce(rows(0, 5))
+    gone.produce(rows(5, 10))
+    job = frazil.job(kept.source(FIELDS) | {"topic": kept.name + ".*", "pattern": True}, table.sink())
+    frazil.run(job)
+    gone.delete()
+    assert "5 rows that no record explains" in frazil("audit", "-c", job).stdout
+
+
+def test_it_hides_shaded_values(frazil, kafka, table):
+    source = kafka.topic().source(FIELDS) | {"topic": "c3dvcmRmaXNo"}
+    job = frazil.job(source, table.sink(), {"shade.identifier": "base64", "shade.options": ["topic"]})
+    error = frazil("audit", "-c", job, status=1).stderr
+    assert "***" in error and "swordfish" not in error

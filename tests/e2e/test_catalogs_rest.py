@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import time
 import uuid
 from urllib.parse import parse_qs, urlsplit
@@ -10,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 import boto3
 import pyarrow
 import pytest
+import requests
 
 from harness.catalogs import IMPATIENT
 from harness.gateway import Reply
@@ -284,3 +286,36 @@ def test_a_commit_outlives_the_expiry_of_the_version_that_it_read(frazil, table,
     job.wait_for(lambda: topic.group_offsets() == {0: 200})
     job.stop()
     assert expired and table.ids() == list(range(-1, 200))
+
+
+def test_a_catalog_outage_is_shown_and_outlasted(frazil, table, topic, front):
+    job = frazil.start(frazil.job(topic.source(ID), table.sink(), STREAMING), "--metrics-listen=127.0.0.1:0")
+    url = job.wait_for(lambda: re.findall(r"(http://\S+)/metrics", job.stderr))[0]
+    job.wait_for(lambda: topic.group_offsets() == {0: 100})
+    with requests.Session() as session:
+        session.trust_env = False
+        front.rule = lambda _: Reply.error(503, "down")
+        topic.produce(ids(100, 200))
+        job.wait_for(lambda: session.get(f"{url}/healthz").status_code == 503)
+        front.rule = front.forward
+        job.wait_for(lambda: topic.group_offsets() == {0: 200} and session.get(f"{url}/healthz").ok)
+        found = dict(re.findall(r"^frazil_(\w+)\{.*} (\S+)$", session.get(f"{url}/metrics").text, re.MULTILINE))
+    job.stop()
+    for name in ("read_bytes_total", "commit_seconds_total", "last_commit_age_seconds", "memory_bytes"):
+        assert float(found[name]) > 0, name
+    assert "lag_records" in found and table.ids() == list(range(200))
+
+
+def test_a_job_that_restarts_but_cannot_commit_is_not_healthy(frazil, table, topic, front):
+    front.rule = lambda request: Reply.error(503, "down") if holds_rows(request) else front.forward(request)
+    eager = STREAMING | {"checkpoint.interval": 2000, "checkpoint.timeout": 500, "job.retry.interval.seconds": 0}
+    job = frazil.start(frazil.job(topic.source(ID), table.sink(), eager), "--metrics-listen=127.0.0.1:0")
+    url = job.wait_for(lambda: re.findall(r"(http://\S+)/metrics", job.stderr))[0]
+    job.wait_for(lambda: job.stderr.count("resumes") >= 2)
+    with requests.Session() as session:
+        session.trust_env = False
+        time.sleep(0.3)
+        assert session.get(f"{url}/healthz").status_code == 503
+        front.rule = front.forward
+        job.wait_for(lambda: topic.group_offsets() == {0: 100} and session.get(f"{url}/healthz").ok)
+    job.stop()

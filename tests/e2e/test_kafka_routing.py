@@ -4,6 +4,7 @@ import json
 import re
 
 from harness import CHECKOUT, unique
+from harness.kafka import Topic
 from harness.runner import STREAMING
 
 DEAD_LETTERS = {"plugin_output": "good", "format_error_handle_way": "dead_letter", "dead_letter_output": "bad"}
@@ -57,6 +58,27 @@ def test_one_topic_is_split_by_a_field_that_cannot_leave_the_namespace(frazil, k
     assert (table.sibling("click").column(), table.sibling("view").column()) == ([0, 5], [1, 6])
     assert bad.column("offset") == [2, 3, 4]
     assert [folder.name for folder in table.warehouse.iterdir()] == [table.namespace]
+    assert "left out" in frazil("maintain", "-c", job).stderr
+
+
+def test_the_number_of_tables_is_limited(frazil, kafka, table):
+    topic = kafka.topic()
+    topic.produce({"id": n, "kind": f"k{n}"} for n in range(5))
+    source = topic.source({"id": "int", "kind": "string"}) | {"plugin_output": "good", "route_by_field": "kind"}
+    assert "job.max_tables" in frazil.fails(frazil.job(source, table.sink() | PER_TABLE, {"job.max_tables": 3}))
+
+
+def test_dead_letters_go_to_a_topic_once(frazil, kafka, table):
+    topic, bad = kafka.topic(), kafka.topic()
+    kafka.adopt(Topic(kafka, f"frazil-positions-{bad.name}", 1, {}))
+    letters = {"plugin_name": "Kafka", "bootstrap.servers": kafka.address, "topic": bad.name}
+    letters |= {"semantics": "EXACTLY_ONCE", "plugin_input": "bad"}
+    job = frazil.job(topic.source({"id": "int"}) | DEAD_LETTERS, [table.sink() | {"plugin_input": "good"}, letters])
+    for number in range(2):
+        topic.produce([{"id": number}, {"id": "x"}])
+        frazil.run(job)
+    assert table.column() == [0, 1]
+    assert [json.loads(message.value())["offset"] for message in bad.consume()] == [1, 3]
 
 
 def test_the_manuals_job_replays_dead_letters(frazil, kafka, table):

@@ -30,6 +30,7 @@ impl JobFile {
         let variables = variables(&self.variables);
         let mut job = frazil_jobs::load_with(&self.config, &variables, registry)?;
         job.name = self.name.clone().unwrap_or(job.name);
+        job.secrets.iter().for_each(|secret| frazil_core::secrets::register(secret));
         Ok(job)
     }
 }

@@ -36,7 +36,7 @@ pub struct Position {
     /// between them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_id: Option<String>,
-    /// Whatever else the source needs to find this place again.
+    /// Whatever else the source needs to find this place again. With one, no sink can join a job that has read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
 }

@@ -84,8 +84,15 @@ pub fn audit(job: &Job, registry: &Registry, options: &RunOptions) -> Result<Vec
         }
         let (scope, out_of_reach) = begin(&mut pipeline)?;
         let (control, progress) = (&options.control, &options.progress);
-        let run =
-            Run { settings: &job.settings, attempt: &attempt, control, progress, one_commit: true, resumes: false };
+        let run = Run {
+            settings: &job.settings,
+            attempt: &attempt,
+            control,
+            progress,
+            one_commit: true,
+            resumes: false,
+            on_probation: false.into(),
+        };
         if run.drive(&mut pipeline)? != Ending::Finished {
             return Err(Error::other("the audit was stopped before its end"));
         }
@@ -112,12 +119,17 @@ fn begin(pipeline: &mut Pipeline<'_>) -> Result<(Scope, BTreeMap<String, u64>)> 
     let mut scopes = Vec::new();
     for (anchor, _) in pipeline.anchors.iter_mut().filter(|(anchor, _)| can_be_read(anchor)) {
         whole = scope_of(anchor, &unanchored)?;
+        require_positions(anchor, &whole)?;
         scopes.push(whole.clone());
     }
     for router in &mut pipeline.sinks {
         router.audit = Some(whole.clone());
         for target in &mut router.targets {
-            scopes.push(enlist(target, &unanchored)?);
+            let scope = enlist(target, &unanchored)?;
+            if !router.on_demand && can_be_read(target) {
+                require_positions(target, &scope)?;
+            }
+            scopes.push(scope);
         }
     }
     let mut out_of_reach = BTreeMap::new();
@@ -134,7 +146,23 @@ fn begin(pipeline: &mut Pipeline<'_>) -> Result<(Scope, BTreeMap<String, u64>)> 
         }
         node.source.start(&node.positions)?;
     }
+    // All that was read of a split that has gone is out of reach.
+    for scope in scopes.iter().filter(|_| pipeline.sources.iter().any(|node| node.info.splits_come_and_go)) {
+        for (split, end) in &scope.ends {
+            let read = end - scope.starts.get(split).copied().unwrap_or(0);
+            out_of_reach.entry(split.clone()).or_insert(read.max(0) as u64);
+        }
+    }
     Ok((whole, out_of_reach))
+}
+
+/// With none, no record would be checked and the audit would pass.
+fn require_positions(target: &Target, scope: &Scope) -> Result<()> {
+    if !scope.ends.is_empty() {
+        return Ok(());
+    }
+    Err(Error::data(format!("{} holds no positions of this job, so nothing can be checked", target.info.target))
+        .hint("it was dropped, replaced or never written, or the job ran under another name or consumer group"))
 }
 
 /// Reading the positions of a target that has one writer at a time, such as a Kafka topic, would fence the job.

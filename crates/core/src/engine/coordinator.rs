@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
@@ -58,6 +59,8 @@ pub struct Run<'a> {
     pub one_commit: bool,
     /// Whether a later run would go on from what this one commits.
     pub resumes: bool,
+    /// Whether the job counts as failing until a checkpoint succeeds.
+    pub on_probation: AtomicBool,
 }
 
 impl Run<'_> {
@@ -197,6 +200,9 @@ impl<'a> Coordinator<'a> {
                 return Ok(Ending::Stopped);
             }
             self.checkpoint(ending, anchors)?;
+            if self.run.on_probation.swap(false, Ordering::Relaxed) {
+                self.run.progress.edit().troubles.remove(super::supervisor::TROUBLE);
+            }
             if let Some(ending) = ending {
                 return Ok(ending);
             }

@@ -127,6 +127,9 @@ pub fn command(job: &Job, registry: &Registry, name: &str, arguments: &Value) ->
         if pipeline.sinks.iter().any(|router| router.on_demand) {
             pipeline = build(true)?;
             pipeline.sinks.iter_mut().try_for_each(router::Router::add_known_tables)?;
+            if pipeline.sinks.iter().any(|router| router.on_demand && router.targets.is_empty()) {
+                log::warn!("the tables that records name are left out; use a job file that names each");
+            }
         }
         let anchors = pipeline.anchors.iter_mut().map(|(anchor, _)| anchor);
         for target in pipeline.sinks.iter_mut().flat_map(|router| &mut router.targets).chain(anchors) {

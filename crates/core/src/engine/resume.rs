@@ -64,7 +64,7 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
     let housekeeping = sources.iter().all(|node| !node.info.follows);
     let mut commits = Vec::new();
     for target in targets {
-        target.open(one_commit, resumed)?;
+        target.open(one_commit, resumed && target.tracks.is_empty())?;
         target.housekeeping = housekeeping;
         let is_unplaced = |source: &usize| placed(target, *source, &sources[*source].info).is_none();
         let unplaced: Vec<_> = target.tracks.keys().copied().filter(is_unplaced).collect();
@@ -156,11 +156,15 @@ fn tracks(
     lineage.sources.iter().map(track).collect()
 }
 
-/// The target's entry for a source, unless it speaks only of splits that the source does not read and did not lose.
-fn placed<'t>(target: &'t Target, source: usize, info: &SourceInfo) -> Option<&'t LedgerEntry> {
+/// The target's entry for a source, unless it speaks only of splits that the source does not read.
+fn overlapping<'t>(target: &'t Target, source: usize, info: &SourceInfo) -> Option<&'t LedgerEntry> {
     let known = |entry: &&LedgerEntry| info.splits.iter().any(|split| entry.positions.contains_key(&split.name));
-    let has_any = info.splits_come_and_go || info.splits.is_empty();
-    target.held(source).filter(|entry| has_any || entry.positions.is_empty() || known(entry))
+    target.held(source).filter(|entry| info.splits.is_empty() || entry.positions.is_empty() || known(entry))
+}
+
+/// The entry that a source goes on from. One whose splits come and go may have lost all that it had.
+fn placed<'t>(target: &'t Target, source: usize, info: &SourceInfo) -> Option<&'t LedgerEntry> {
+    if info.splits_come_and_go { target.held(source) } else { overlapping(target, source, info) }
 }
 
 fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: StartFrom) -> Result<()> {
@@ -169,6 +173,7 @@ fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: S
     (target.ledger, target.lost) = (stored.ledger, stored.lost.is_some());
     if start_from == StartFrom::Reset && stored.has_rows {
         log::warn!("{name}: --reset deletes no rows, so rows that are appended will repeat those already there");
+        target.tracks.values_mut().for_each(|track| track.inherited_rows = true);
     }
     if target.replace {
         return Ok(());
@@ -182,7 +187,7 @@ fn read_positions(target: &mut Target, sources: &[SourceNode<'_>], start_from: S
     }
     for (index, track) in target.tracks.clone() {
         let info = &sources[index].info;
-        if placed(target, index, info).is_none() {
+        if overlapping(target, index, info).is_none() {
             adopt(target, &track, &info.splits, sources, start_from)?;
         }
         match placed(target, index, info) {

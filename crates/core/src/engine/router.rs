@@ -153,6 +153,10 @@ impl<'a> Router<'a> {
             let stored = target.sink.stored()?;
             (target.tracks, target.ledger, target.lost) = (run.tracks.clone(), stored.ledger, stored.lost.is_some());
             target.replace = run.one_commit || (run.reset && target.lost);
+            for source in run.tracks.keys() {
+                let inherits = stored.has_rows && !target.info.replaces_data && target.held(*source).is_none();
+                target.tracks.entry(*source).and_modify(|track| track.inherited_rows = inherits);
+            }
             let mut held =
                 run.resumed_at.iter().filter_map(|(source, at)| Some((at, target.held(*source)?))).peekable();
             let rolled_back = held.peek().is_some() && stored.rolled_back;

@@ -12,7 +12,7 @@ use crate::job::Job;
 use crate::{ErrorKind, Mode, Result};
 
 const DEFAULT_RESTARTS: u32 = 3;
-const TROUBLE: &str = "restarting";
+pub(super) const TROUBLE: &str = "restarting";
 
 /// What one attempt leaves for the next.
 struct History {
@@ -21,11 +21,14 @@ struct History {
     started: bool,
     /// Whether starting again would not repeat rows.
     restartable: bool,
+    /// Whether it has failed again with no commit between, so that a start alone proves nothing.
+    on_probation: bool,
 }
 
 pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &RunOptions) -> Result<Outcome> {
     let RunOptions { control, progress, .. } = options;
-    let mut history = History { start_from: options.start_from, started: false, restartable: true };
+    let mut history =
+        History { start_from: options.start_from, started: false, restartable: true, on_probation: false };
     let mut failures = 0;
     loop {
         let (attempt, commits_before) = (control.new_attempt(), progress.counts().commits);
@@ -54,6 +57,7 @@ pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &Ru
 
         let cause = if fenced { "another process is writing the same records" } else { "the job failed" };
         log::warn!("{cause}; resuming from the stored positions: {error}");
+        history.on_probation = failures > 1;
         progress.edit().restarts += 1;
         progress.edit().troubles.insert(TROUBLE.to_owned(), error.message().to_owned());
         let pause = job.settings.retry_interval.mul_f64(if fenced { fastrand::f64() } else { 1.0 });
@@ -78,7 +82,15 @@ fn run_attempt(
     let one_commit = pipeline.is_one_commit();
     let resumes = !one_commit && !pipeline.holds_rows;
     let (control, progress) = (&options.control, &options.progress);
-    let run = Run { settings: &job.settings, attempt, control, progress, one_commit, resumes };
+    let run = Run {
+        settings: &job.settings,
+        attempt,
+        control,
+        progress,
+        one_commit,
+        resumes,
+        on_probation: history.on_probation.into(),
+    };
     let mut level = log::Level::Info;
     loop {
         let resumed = resume::resume(&mut pipeline, history.start_from, options)?;
@@ -86,9 +98,11 @@ fn run_attempt(
         resumed.lines.iter().for_each(|line| log::log!(level, "{line}"));
         level = log::Level::Debug;
         let restartable = resumes && pipeline.sources.iter().all(|node| node.info.resumable);
-        *history = History { start_from: StartFrom::Stored, started: true, restartable };
+        *history = History { start_from: StartFrom::Stored, started: true, restartable, ..*history };
         progress.edit().started.get_or_insert_with(Instant::now);
-        progress.edit().troubles.remove(TROUBLE);
+        if !history.on_probation {
+            progress.edit().troubles.remove(TROUBLE);
+        }
 
         attempt.reading.store(true, Ordering::SeqCst);
         if attempt.cancel.is_cancelled() {

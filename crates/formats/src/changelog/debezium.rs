@@ -43,7 +43,7 @@ pub(crate) fn changes<T>(op: Option<&[u8]>, before: Option<T>, after: Option<T>)
 /// Writing the placeholder would overwrite the real value. A change of key comes as an insert, which may have one too.
 pub(crate) fn check_available(kind: RowKind, row: &[u8]) -> Outcome {
     if !kind.retracts() && PLACEHOLDERS.iter().any(|placeholder| placeholder.find(row).is_some()) {
-        let reason = "the update has `__debezium_unavailable_value` in place of a value; set the source table's \
+        let reason = "the row has `__debezium_unavailable_value` in place of a value; set the source table's \
                       REPLICA IDENTITY to FULL, or use Debezium's post processor that selects such columns again";
         return Err(Fault::new(reason));
     }

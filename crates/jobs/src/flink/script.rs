@@ -58,7 +58,7 @@ impl Session<'_> {
         let mut inserts = Vec::new();
         for statement in statements {
             let found = match &statement.command {
-                Command::Inserts(_) if self.settings.waits_for_inserts && !inserts.is_empty() => {
+                command if self.settings.waits_for_inserts && !inserts.is_empty() && writes(command) => {
                     let refused = statement.at.error("a job's inserts run together, but 'table.dml-sync' orders them");
                     return Err(refused.hint("run it with `frazil sql -f`, or put the inserts in one statement set"));
                 }
@@ -87,4 +87,8 @@ impl Session<'_> {
         }
         Ok(inserts)
     }
+}
+
+fn writes(command: &Command) -> bool {
+    matches!(command, Command::Inserts(_)) || matches!(command, Command::CreateTable(create) if create.query.is_some())
 }

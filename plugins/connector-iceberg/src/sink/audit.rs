@@ -109,6 +109,12 @@ impl Auditor {
             for alike in prints.chunk_by(|one, other| one.identity == other.identity) {
                 match alike.split_at(alike.partition_point(|print| print.split != IN_TABLE)) {
                     ([], rows) => unexplained_rows += rows.len(),
+                    // The record that won is out of reach.
+                    (records, [row])
+                        if records.iter().all(|record| record.rank.is_some() && record.rank < row.rank) =>
+                    {
+                        unexplained_rows += 1
+                    }
                     (records, rows) if self.keys.is_some() => self.compare_key(records, rows),
                     (records, rows) => self.compare_copies(records, rows.len()),
                 }
@@ -121,7 +127,7 @@ impl Auditor {
     fn read_table(&mut self, table: &Table, cancel: &Cancel) -> Result<()> {
         let schema = table.metadata.current_schema();
         let reader = Reader::new(table, schema.as_struct().fields())?;
-        let keys = self.keys.clone().map(|keys| Keys { ordering: None, ..keys });
+        let keys = self.keys.clone();
         let key_columns = keys.as_ref().map(|keys| keys.columns(schema)).transpose()?;
         for task in
             read::plan(table, &ManifestCache::default().files(table, head(&table.metadata, &self.config.branch))?)?
@@ -130,15 +136,17 @@ impl Auditor {
                 cancel.check()?;
                 let rows = rows?.batch;
                 let prints = fingerprints(&rows)?;
-                let identities = match keys.as_ref().zip(key_columns.as_ref()) {
-                    None => prints.clone(),
+                let (identities, ranks) = match keys.as_ref().zip(key_columns.as_ref()) {
+                    None => (prints.clone(), None),
                     Some((keys, columns)) => {
                         let columns = columns.iter().map(|column| rows.schema_ref().index_of(&column.name));
-                        keys.hashes(&rows.project(&columns.collect::<Result<Vec<_>, _>>()?)?)?
+                        let keyed = rows.project(&columns.collect::<Result<Vec<_>, _>>()?)?;
+                        (keys.hashes(&keyed)?, keys.ranks(&keyed)?)
                     }
                 };
-                for (identity, row) in identities.into_iter().zip(prints) {
-                    self.spool(Print { identity, values: values(row), rank: None, split: IN_TABLE, offset: 0 })?;
+                for (index, (identity, row)) in identities.into_iter().zip(prints).enumerate() {
+                    let rank = ranks.as_ref().and_then(|ranks| ranks.is_valid(index).then(|| ranks.value(index)));
+                    self.spool(Print { identity, values: values(row), rank, split: IN_TABLE, offset: 0 })?;
                 }
             }
         }
@@ -166,9 +174,11 @@ impl Auditor {
         let winners: Vec<_> =
             last_words.into_values().filter(|word| word.rank >= best || word.values == DELETED).collect();
         let held = rows.first().map_or(DELETED, |row| row.values);
+        let stays_deleted =
+            rows.is_empty() && records.iter().any(|record| record.values == DELETED && record.rank > best);
         if rows.len() > 1 {
             self.blame(winners[0]).doubled += rows.len() as u64 - 1;
-        } else if winners.iter().all(|word| word.values != held) {
+        } else if !stays_deleted && winners.iter().all(|word| word.values != held) {
             let findings = self.blame(winners[0]);
             *if rows.is_empty() { &mut findings.missing } else { &mut findings.different } += 1;
         }

@@ -164,6 +164,9 @@ fn why_unused(name: &str, value: &str) -> Option<&'static str> {
         // What Kafka's own handler does, Frazil does.
         HANDLER if value.ends_with(".OAuthBearerLoginCallbackHandler") => None,
         "auto.commit.interval.ms" => Some("group offsets follow each commit of the job"),
+        "max.poll.interval.ms" if value.parse().is_ok_and(|millis: u32| millis < 45_000) => {
+            Some("librdkafka takes no less than its session timeout, 45 s")
+        }
         "group.id" => Some("the option `consumer.group` names the group"),
         "bootstrap.servers" | "metadata.broker.list" => Some("the option `bootstrap.servers` names the brokers"),
         "group.instance.id" | "group.protocol" | "partition.assignment.strategy" => Some(NO_GROUP),

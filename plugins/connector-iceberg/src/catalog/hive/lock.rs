@@ -158,14 +158,16 @@ impl Drop for Lock<'_> {
 /// The value of `hive.txn.timeout`, which is a time as Hive writes it.
 pub fn life_seconds(text: &str) -> Result<u64> {
     let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
-    let millis = match unit.trim().to_lowercase().as_str() {
-        "ms" | "msec" => Some(1),
-        "" | "s" | "sec" | "seconds" => Some(1000),
-        "m" | "min" | "minutes" => Some(60_000),
-        "h" | "hour" | "hours" => Some(3_600_000),
-        "d" | "day" | "days" => Some(86_400_000),
-        _ => None,
-    };
+    let unit = unit.trim().to_lowercase();
+    let units = [
+        ("ms", "msec", 1),
+        ("s", "sec", 1000),
+        ("m", "min", 60_000),
+        ("h", "hour", 3_600_000),
+        ("d", "day", 86_400_000),
+    ];
+    let named = units.into_iter().find(|(short, long, _)| unit == *short || unit.starts_with(long));
+    let millis = if unit.is_empty() { Some(1000) } else { named.map(|(.., millis)| millis) };
     let millis = number.parse::<u64>().ok().zip(millis).and_then(|(number, unit)| number.checked_mul(unit));
     let invalid = || Error::config(format!("`hive.txn.timeout` cannot be `{text}`")).hint("write 300s, or 5m");
     millis.map(|millis| millis.div_ceil(1000)).ok_or_else(invalid)
@@ -177,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_locks_life_may_have_any_of_hives_units() {
-        assert_eq!(["300", "1s", "10m", "60000ms"].map(|text| life_seconds(text).unwrap()), [300, 1, 600, 60]);
+        assert_eq!(["300", "1s", "10mins", "60000ms"].map(|text| life_seconds(text).unwrap()), [300, 1, 600, 60]);
         assert!(life_seconds("5 fortnights").is_err());
     }
 }
