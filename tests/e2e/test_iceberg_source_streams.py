@@ -241,5 +241,5 @@ def test_a_rewritten_file_with_a_map_gives_only_its_changes(frazil, table):
 
 def test_a_stream_cannot_follow_a_metadata_file(frazil, table):
     land(frazil, table, [{"id": 1}])
-    source = {"plugin_name": "Iceberg", "location": str(max(table.metadata_files()))}
+    source = {"plugin_name": "Iceberg", "location": str(table.path / "metadata/v1.metadata.json")}
     assert "never changes" in frazil.fails(frazil.job(source, CONSOLE, STREAMING))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import requests
 
@@ -70,6 +71,8 @@ def test_a_job_shows_metrics_and_is_unhealthy_during_an_outage(frazil, kafka, ta
         job.wait_for(lambda: codes() == [200, 200])
         proxy.stall()
         job.wait_for(lambda: codes() == [503, 503])
+        time.sleep(1)  # several checkpoints
+        assert codes() == [503, 503] and "working again" not in job.stderr
         proxy.resume()
         job.wait_for(lambda: codes() == [200, 200])
         job.stop()

@@ -41,12 +41,15 @@ pub fn run_source(
     rejections: &Rejections<'_>,
     demand: &Demand<'_>,
 ) -> Result<()> {
-    let mut backoff = Backoff::new(node.info.subject.clone(), run.settings.checkpoint_timeout, run.progress);
+    // A checkpoint with nothing to verify must not pass for the end of an outage, so each call has its own.
+    let [mut polling, mut verifying] =
+        [(); 2].map(|()| Backoff::new(node.info.subject.clone(), run.settings.checkpoint_timeout, run.progress));
     let mut pace = Pace::new(run.settings);
     let mut reading = true;
     let mut pause = Duration::ZERO;
     let (mut at_barrier, mut reported) = (node.positions.clone(), None);
-    let mut report_failed = false;
+    // A report that hangs holds up reading, so it is not tried at every checkpoint.
+    let (mut report_failed, report_again_after) = (None::<Instant>, run.settings.checkpoint_timeout / 6);
     loop {
         let pause_ends = Instant::now() + pause;
         let order = if reading { orders.recv_timeout(pause) } else { orders.recv().map_err(RecvTimeoutError::from) };
@@ -54,10 +57,12 @@ pub fn run_source(
         match order {
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Ok(Order::Checkpoint { last, end_of_input }) => {
-                backoff.retry(&run.attempt.cancel, || node.source.verify())?;
+                verifying.retry(&run.attempt.cancel, || node.source.verify())?;
                 // An idle job makes no further commit that would set a failed report right.
-                report_failed =
-                    report_failed && at_barrier == node.positions && node.source.committed(&at_barrier).is_err();
+                report_failed = report_failed.filter(|_| at_barrier == node.positions);
+                if report_failed.is_some_and(|failed| failed.elapsed() >= report_again_after) {
+                    report_failed = node.source.committed(&at_barrier).err().map(|_| Instant::now());
+                }
                 at_barrier.clone_from(&node.positions);
                 let barrier = Barrier { positions: [(index, at_barrier.clone())].into(), last, end_of_input };
                 rejections.pass_on(&barrier)?;
@@ -66,10 +71,10 @@ pub fn run_source(
             }
             Ok(Order::Committed) if reported.as_ref() == Some(&at_barrier) => {}
             Ok(Order::Committed) => match node.source.committed(&at_barrier) {
-                Ok(()) => (reported, report_failed) = (Some(at_barrier.clone()), false),
+                Ok(()) => (reported, report_failed) = (Some(at_barrier.clone()), None),
                 Err(error) => {
                     log::warn!("{}: {error}", node.info.subject);
-                    report_failed = true;
+                    report_failed = Some(Instant::now());
                 }
             },
             Err(RecvTimeoutError::Timeout) if !demand.is_wanted(&node.step.output) => {
@@ -77,9 +82,9 @@ pub fn run_source(
                 run.report(Event::Finished);
             }
             Err(RecvTimeoutError::Timeout) => match node.source.poll(POLL_TIMEOUT) {
-                Err(error) => pause = backoff.failed(error)?,
+                Err(error) => pause = polling.failed(error)?,
                 Ok(chunk) => {
-                    backoff.succeeded();
+                    polling.succeeded();
                     let records = count(run, node, &chunk);
                     pause = pace.pause_after(records, chunk.bytes);
                     rejections.handle(Some(index), chunk.rejected)?;

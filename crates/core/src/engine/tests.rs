@@ -13,6 +13,7 @@ use crate::job::{BadRecords, Job, Step};
 use crate::schema::{Column, ColumnType, DeclaredSchema};
 use crate::*;
 
+mod idling;
 mod resuming;
 
 const RECORDS: i64 = 120;
