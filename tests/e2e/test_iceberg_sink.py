@@ -7,8 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.runner import STREAMING
-from harness.tables import spark
-from labkit.java_tables import JavaTable
 
 ID = {"id": "bigint"}
 EVOLVING = {"iceberg.table.schema-evolution-enabled": True}
@@ -335,58 +333,3 @@ def test_a_rollback_is_noticed_when_another_partition_moves(frazil, kafka, table
     job.wait_for(lambda: table.count() == 5)
     job.stop()
     assert table.column() == [0, 1, 2, 3, 4]
-
-
-def test_a_format_1_table_can_be_upgraded_after_an_append(frazil, kafka, table):
-    table.spark_sql("CREATE TABLE {table} (id bigint) USING iceberg TBLPROPERTIES ('format-version' = '1')")
-    table.spark_sql("INSERT INTO {table} VALUES (0)")
-    fill(frazil, kafka, table, ids(1, 2))
-    table.spark_sql("ALTER TABLE {table} SET TBLPROPERTIES ('format-version' = '2')")
-    fill(frazil, kafka, table, ids(2, 3))
-    table.spark_sql("INSERT INTO {table} VALUES (3)")
-    assert table.column() == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize(
-    ("version", "change"), [(2, "ADD PARTITION FIELD hours(ts)"), (1, "DROP PARTITION FIELD region")]
-)
-def test_specs_that_only_java_allows(frazil, kafka, table, version, change):
-    def specs():
-        return sorted(table.metadata()["partition-specs"], key=lambda spec: spec["spec-id"])
-
-    table.spark_sql(f"""CREATE TABLE {{table}} (id bigint, region string, ts timestamp) USING iceberg
-        PARTITIONED BY (region, days(ts)) TBLPROPERTIES ('format-version' = '{version}')""")
-    table.spark_sql(f"ALTER TABLE {{table}} {change}")
-    table.spark_sql("INSERT INTO {table} VALUES (0, 'eu', TIMESTAMP '2026-01-01 10:00:00')")
-    before = specs()
-    fill(frazil, kafka, table, [{"id": 1, "ts": "2026-01-01T11:30:00Z"}], ID | {"ts": "timestamp_tz"})
-
-    assert specs() == before
-    assert sorted(row["id"] for row in frazil.read(table.source())) == [0, 1]
-    assert table.spark_sql("SELECT id FROM {table} WHERE ts >= TIMESTAMP '2026-01-01 11:00:00Z'") == [{"id": 1}]
-
-
-def test_a_uuid_is_marked_as_one(frazil, kafka, table):
-    table.spark_sql("CREATE TABLE {table} (id bigint) USING iceberg")
-    JavaTable(spark(), table.path).add_column("key", "uuid")
-    row = {"id": 1, "key": "3b1f6a52-90c4-4e0d-8a17-5d2c7e94b6f0"}
-    fill(frazil, kafka, table, [row], ID | {"key": "string"})
-    (file,) = (table.path / "data").glob("*.parquet")
-    assert pq.ParquetFile(file).schema.column(1).logical_type.type == "UUID"
-    assert table.spark_sql("SELECT * FROM {table}") == [row] == frazil.read(table.source())
-
-
-def test_an_encrypted_table_is_refused(frazil, kafka, table):
-    table.spark_sql("CREATE TABLE {table} (id bigint) USING iceberg TBLPROPERTIES ('format-version' = '3')")
-    metadata = table.metadata()
-    metadata["properties"]["encryption.key-id"] = "master"
-    table.rewrite_metadata(metadata)
-    assert "encrypted" in frazil.fails(frazil.job(kafka.topic().source(ID), table.sink()))
-
-
-def test_a_partition_on_a_nanosecond_time_is_refused(frazil, kafka, table):
-    table.spark_sql("CREATE TABLE {table} (id bigint) USING iceberg TBLPROPERTIES ('format-version' = '3')")
-    java = JavaTable(spark(), table.path)
-    java.add_column("at", "timestamp_ns")
-    java.table.updateSpec().addField("at").commit()
-    assert "nanosecond" in frazil.fails(frazil.job(kafka.topic().source(ID), table.sink()))

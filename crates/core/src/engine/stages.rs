@@ -41,9 +41,12 @@ pub fn run_source(
     rejections: &Rejections<'_>,
     demand: &Demand<'_>,
 ) -> Result<()> {
-    // A checkpoint with nothing to verify must not pass for the end of an outage, so each call has its own.
-    let [mut polling, mut verifying] =
-        [(); 2].map(|()| Backoff::new(node.info.subject.clone(), run.settings.checkpoint_timeout, run.progress));
+    let backoff = |patience| Backoff::new(node.info.subject.clone(), patience, run.progress);
+    // A streaming job that cannot restart waits instead.
+    let waits = !run.resumes && !run.one_commit && run.settings.retry_times.is_none();
+    let mut polling = backoff(if waits { Duration::MAX } else { run.settings.checkpoint_timeout });
+    // It has its own, or a checkpoint with nothing to verify would pass for the end of an outage.
+    let mut verifying = backoff(run.settings.checkpoint_timeout);
     let mut pace = Pace::new(run.settings);
     let mut reading = true;
     let mut pause = Duration::ZERO;
@@ -60,7 +63,7 @@ pub fn run_source(
                 verifying.retry(&run.attempt.cancel, || node.source.verify())?;
                 // An idle job makes no further commit that would set a failed report right.
                 report_failed = report_failed.filter(|_| at_barrier == node.positions);
-                if report_failed.is_some_and(|failed| failed.elapsed() >= report_again_after) {
+                if report_failed.is_some_and(|failed| last || failed.elapsed() >= report_again_after) {
                     report_failed = node.source.committed(&at_barrier).err().map(|_| Instant::now());
                 }
                 at_barrier.clone_from(&node.positions);

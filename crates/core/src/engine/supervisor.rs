@@ -37,6 +37,7 @@ pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &Ru
             Err(_) if control.is_stopping() && !attempt.reading.load(Ordering::SeqCst) => return Ok(Outcome::Stopped),
             Err(error) => error,
         };
+        let was_reading = attempt.reading.load(Ordering::SeqCst);
         drop(attempt);
         let fenced = error.kind() == ErrorKind::Fenced;
         if fenced && control.is_stopping() {
@@ -57,7 +58,7 @@ pub fn supervise(job: &Job, graph: &Graph<'_>, registry: &Registry, options: &Ru
 
         let cause = if fenced { "another process is writing the same records" } else { "the job failed" };
         log::warn!("{cause}; resuming from the stored positions: {error}");
-        history.on_probation = failures > 1;
+        history.on_probation = was_reading && failures > 1;
         progress.edit().restarts += 1;
         progress.edit().troubles.insert(TROUBLE.to_owned(), error.message().to_owned());
         let pause = job.settings.retry_interval.mul_f64(if fenced { fastrand::f64() } else { 1.0 });

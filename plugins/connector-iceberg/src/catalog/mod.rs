@@ -163,6 +163,12 @@ impl Change {
     pub fn new(base: &Table, builder: TableMetadataBuilder, mut requirements: Vec<TableRequirement>) -> Result<Self> {
         requirements.push(TableRequirement::UuidMatch { uuid: base.metadata.uuid() });
         let mut next = builder.build().or_invalid()?;
+        // Another writer's clock may be ahead, and no engine loads a version much older than the one before it.
+        if next.metadata.last_updated_ms() < base.metadata.last_updated_ms() {
+            let mut json = serde_json::to_value(&next.metadata).or_invalid()?;
+            json["last-updated-ms"] = base.metadata.last_updated_ms().into();
+            next.metadata = serde_json::from_value(json).or_invalid()?;
+        }
         refused_spec::restore(&base.metadata, &mut next.metadata)?;
         // The crate neither reads nor writes the tags and branches of format 1.
         let branches = |update: &TableUpdate| matches!(update, TableUpdate::SetSnapshotRef { ref_name, .. } if ref_name != MAIN_BRANCH);

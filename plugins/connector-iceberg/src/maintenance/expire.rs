@@ -149,6 +149,9 @@ fn unreachable_files(before: &Table, after: &Table, expired_ids: &HashSet<i64>) 
         }
     }
     let live_paths = |manifest: &ManifestFile| -> Result<Vec<String>> {
+        if !manifests::has_live_files(manifest) {
+            return Ok(Vec::new());
+        }
         Ok(manifests::read(before, manifest)?
             .iter()
             .filter(|entry| entry.is_live())

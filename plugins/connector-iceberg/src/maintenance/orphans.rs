@@ -91,7 +91,9 @@ fn clear_used(round: &Round<'_>, table: &Table, suspects: &mut HashMap<String, S
         for manifest in manifests::list(table, Some(snapshot))? {
             if read.insert(manifest.manifest_path.clone()) {
                 clear(&manifest.manifest_path);
-                manifests::read(table, &manifest)?.iter().for_each(|entry| clear(entry.path()));
+                if manifests::has_live_files(&manifest) {
+                    manifests::read(table, &manifest)?.iter().for_each(|entry| clear(entry.path()));
+                }
             }
         }
     }

@@ -83,11 +83,14 @@ pub fn read(
     };
     match kind {
         MetadataTable::Snapshots => emit(snapshots(&table.metadata)?),
-        MetadataTable::Files => manifests::list(table, snapshot)?.iter().try_for_each(|manifest| {
-            let mut entries = manifests::read(table, manifest)?;
-            entries.retain(|entry| entry.is_live());
-            emit(files(&table.metadata, &entries)?)
-        }),
+        MetadataTable::Files => manifests::list(table, snapshot)?
+            .iter()
+            .filter(|it| manifests::has_live_files(it))
+            .try_for_each(|manifest| {
+                let mut entries = manifests::read(table, manifest)?;
+                entries.retain(|entry| entry.is_live());
+                emit(files(&table.metadata, &entries)?)
+            }),
     }
 }
 

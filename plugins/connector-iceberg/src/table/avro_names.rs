@@ -51,6 +51,7 @@ pub fn readable_fields(fields: &[PartitionField]) -> Vec<PartitionField> {
 /// The manifest with `change` applied to the partition fields in its header.
 pub fn with_fields(
     manifest: &[u8],
+    for_reading: bool,
     change: impl FnOnce(&[PartitionField]) -> Vec<PartitionField>,
 ) -> Result<Cow<'_, [u8]>> {
     let not_a_manifest = || Error::data("the file is not a manifest");
@@ -60,10 +61,15 @@ pub fn with_fields(
         Value::Map(entries) => entries,
         _ => return Err(not_a_manifest()),
     };
+    // The crate's reader of format 1 lets an entry inherit neither its snapshot nor its sequence number.
+    let lifted = for_reading && header.get("format-version").is_none_or(|found| *found == Value::Bytes(b"1".to_vec()));
+    if lifted {
+        header.insert("format-version".to_owned(), Value::Bytes(b"2".to_vec()));
+    }
     let Some(Value::Bytes(json)) = header.get_mut(SPEC_KEY) else { return Err(not_a_manifest()) };
     let fields: Vec<PartitionField> = serde_json::from_slice(json).or_invalid()?;
     let changed = change(&fields);
-    if changed == fields {
+    if changed == fields && !lifted {
         return Ok(manifest.into());
     }
     *json = serde_json::to_vec(&changed).or_invalid()?;

@@ -89,7 +89,8 @@ impl ManifestCache {
 
     /// A snapshot's live files. Forgets every manifest that the snapshot does not have.
     pub fn files(&mut self, table: &Table, snapshot: Option<&SnapshotRef>) -> Result<Files> {
-        let manifests = list(table, snapshot)?;
+        let mut manifests = list(table, snapshot)?;
+        manifests.retain(has_live_files);
         self.keep_only(&manifests);
         let live = self.entries(table, &manifests)?.into_iter().filter(|entry| entry.is_live());
         let (data, deletes) = live.partition(|entry| entry.is_data());
@@ -100,6 +101,11 @@ impl ManifestCache {
         let mut all = std::mem::take(&mut self.0);
         self.0 = manifests.iter().filter_map(|manifest| all.remove_entry(&manifest.manifest_path)).collect();
     }
+}
+
+/// One without may be unreadable: Java rewrites it after the column of its partitions is dropped.
+pub fn has_live_files(manifest: &ManifestFile) -> bool {
+    manifest.has_added_files() || manifest.has_existing_files()
 }
 
 /// A snapshot's manifests; none if there is no snapshot.
@@ -114,7 +120,8 @@ pub fn list(table: &Table, snapshot: Option<&SnapshotRef>) -> Result<Vec<Manifes
 
 pub fn read(table: &Table, manifest: &ManifestFile) -> Result<Vec<Arc<Entry>>> {
     let content = table.storage.read(&manifest.manifest_path)?;
-    let parse = || Manifest::parse_avro(&avro_names::with_fields(&content, avro_names::readable_fields)?).or_invalid();
+    let parse =
+        || Manifest::parse_avro(&avro_names::with_fields(&content, true, avro_names::readable_fields)?).or_invalid();
     let mut next_row_id = manifest.first_row_id;
     let mut entries = Vec::new();
     for entry in parse().context(|| manifest.manifest_path.clone())?.into_parts().0 {
@@ -172,7 +179,7 @@ pub fn write(table: &Table, path: &str, snapshot_id: i64, first: &Entry, entries
         iceberg::Result::Ok((writer.write_manifest_file().await?, memory.new_input(path)?.read().await?))
     });
     let (manifest, content) = written.or_invalid()?;
-    let content = avro_names::with_fields(&content, |_| spec.fields().to_vec())?.into_owned();
+    let content = avro_names::with_fields(&content, false, |_| spec.fields().to_vec())?.into_owned();
     let manifest_length = content.len() as i64;
     table.storage.write(path, content.into())?;
     Ok(ManifestFile { manifest_length, ..manifest })

@@ -91,7 +91,7 @@ fn regroup(
     edit: &Edit<'_>,
     mut inherited: Vec<ManifestFile>,
 ) -> Result<(Vec<ManifestFile>, Vec<Vec<Entry>>)> {
-    inherited.retain(|manifest| manifest.has_added_files() || manifest.has_existing_files());
+    inherited.retain(manifests::has_live_files);
     let group_of = |content: ManifestContentType, spec_id: i32| (content as i32, spec_id);
     let removed: HashSet<_> = edit.removed.iter().map(Entry::key).collect();
     let losing: HashSet<_> = edit.removed.iter().map(|entry| group_of(entry.content(), entry.spec_id)).collect();

@@ -83,7 +83,7 @@ impl Session {
         let metadata =
             match known.filter(|known| !metadata_location.is_empty() && known.metadata_location == metadata_location) {
                 Some(unchanged) => unchanged.metadata.clone(),
-                None => Arc::new(serde_json::from_str(loaded.metadata.get()).or_invalid()?),
+                None => Arc::new(super::metadata_file::parse(loaded.metadata.get().as_bytes())?),
             };
         let same_place = |known: &&Table| {
             known.metadata.uuid() == metadata.uuid() && known.metadata.location() == metadata.location()
