@@ -7,12 +7,13 @@ use std::{env, fs, io};
 const LEFT_OUT: [&str; 4] = ["src/engine", "src/job.rs", "src/abi/host.rs", "src/abi/record"];
 
 fn main() -> io::Result<()> {
-    let core = fs::canonicalize("../core")?;
     let mut files = Vec::new();
-    list(&core, Path::new("src"), &mut files)?;
+    list(Path::new("../core"), Path::new("src"), &mut files)?;
     files.sort();
+    // No absolute path, since cargo keeps this output when the checkout moves.
+    let core = r#"env!("CARGO_MANIFEST_DIR"), "/../core/""#;
     let entries: String =
-        files.iter().map(|file| format!("({file:?}, include_str!({:?})),\n", core.join(file))).collect();
+        files.iter().map(|file| format!("({file:?}, include_str!(concat!({core}, {file:?}))),\n")).collect();
     println!("cargo::rerun-if-changed=../core/src");
     fs::write(Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("sdk.rs"), format!("&[{entries}]"))
 }

@@ -44,8 +44,11 @@ def test_a_connector_that_hangs_cannot_outlast_ten_seconds(frazil, faulty):
 def test_a_second_signal_ends_the_process(frazil, faulty):
     job = frazil.start(frazil.job(made_up(1), faulty | {"in": "write", "hangs": True}))
     job.wait_for_log("hanging")
-    job.child.send_signal(signal.SIGINT)
+    for at_once in (signal.SIGINT, signal.SIGTERM):
+        job.child.send_signal(at_once)
     job.wait_for_log("Stopping")
+    time.sleep(1)
+    assert job.child.poll() is None, "two signals at once are one"
 
     assert "a second signal" in job.stop(signal.SIGINT, status=1).stderr
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{sleep, spawn};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use frazil_core::engine::Control;
 use frazil_core::{Error, Result};
@@ -13,6 +13,8 @@ use crate::screen;
 
 const TIME_TO_COMMIT: Duration = Duration::from_secs(8);
 const TIME_TO_UNWIND: Duration = Duration::from_secs(1);
+/// `timeout` signals its child and then the whole process group, which is one request to stop.
+const ECHO: Duration = Duration::from_millis(250);
 const TIME_TO_PRINT: Duration = Duration::from_millis(100);
 
 /// Stops the jobs that run under its [`Control`].
@@ -33,7 +35,8 @@ impl Signals {
             if arriving.next().is_some() {
                 shared.stop_in_time();
             }
-            if arriving.next().is_some() {
+            let first = Instant::now();
+            if arriving.any(|_| first.elapsed() > ECHO) {
                 exit("a second signal came before the last commit ended");
             }
         });
