@@ -142,13 +142,12 @@ impl Run {
             let began = Instant::now();
             let wait = match self.attempt().await {
                 // A stop that comes during the last commit is too late.
-                Ok(()) if matches!(self.task, Task::Run { .. }) => break State::Finished,
+                Ok(()) if !matches!(self.task, Task::Check { .. }) => break State::Finished,
                 _ if self.is_unwanted() => break State::Stopped,
-                Ok(()) if matches!(self.task, Task::Check { .. }) => {
+                Ok(()) => {
                     (lock(&self.activity).state, pause) = (State::Running, FIRST_PAUSE);
                     CHECK_EVERY
                 }
-                Ok(()) => break State::Finished,
                 Err(error) => {
                     log::warn!("{}: {error}", self.name);
                     let mut activity = lock(&self.activity);

@@ -58,9 +58,8 @@ pub fn resume(pipeline: &mut Pipeline<'_>, start_from: StartFrom, options: &RunO
 
     let positions: BTreeMap<_, _> = sources.iter().map(|node| node.positions.clone()).enumerate().collect();
     // A reset deletes no rows, so it is no first start for a sink that stores no positions either.
-    let has_run = |target: &&mut Target| target.tracks.values().any(|track| target.ledger.get(&track.owner).is_some());
-    let resumed =
-        sources.iter().any(|node| node.resumed) || (start_from == StartFrom::Reset && targets.iter().any(has_run));
+    let is_reset = start_from == StartFrom::Reset && targets.iter().any(|target| target.knows_the_job());
+    let resumed = is_reset || sources.iter().any(|node| node.resumed);
     let housekeeping = sources.iter().all(|node| !node.info.follows);
     let mut commits = Vec::new();
     for target in targets {

@@ -85,10 +85,14 @@ impl Target {
         }
         // A table made on demand still has the name that the job had before an adoption.
         let inherited = resumed && !self.ledger.is_empty();
-        let has_positions =
-            self.lost || inherited || self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some());
+        let has_positions = self.lost || inherited || self.knows_the_job();
         let first_start = one_commit || if self.tracks.is_empty() { !resumed } else { !has_positions };
         self.sink.open(first_start).map_err(|error| error.context(&self.info.target))
+    }
+
+    /// Whether it has positions of any of the job's sources, outdated or not.
+    pub fn knows_the_job(&self) -> bool {
+        self.tracks.values().any(|track| self.ledger.get(&track.owner).is_some())
     }
 
     /// The source's positions here, unless a reset has outdated them.

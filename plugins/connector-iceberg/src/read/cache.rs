@@ -4,8 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 
-use crate::workers::lock;
 use frazil_core::Result;
+
+use crate::workers::lock;
 
 /// Drops its oldest values once they weigh more than the budget, but always keeps the newest.
 pub struct Cache<K, V> {

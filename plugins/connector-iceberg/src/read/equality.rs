@@ -48,7 +48,7 @@ impl Digester {
 }
 
 /// Arrow's row format has no maps, so each becomes a list of its entries.
-fn without_maps(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn without_maps(array: &ArrayRef) -> Result<ArrayRef> {
     let field = |inner: &ArrayRef| Arc::new(Field::new("", inner.data_type().clone(), true));
     let nulls = array.nulls().cloned();
     let (offsets, items): (_, ArrayRef) = match array.data_type() {

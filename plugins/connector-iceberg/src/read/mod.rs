@@ -16,7 +16,7 @@ mod reader;
 pub mod tests;
 
 pub use deletes::VECTOR_MAGIC;
-pub use equality::{Digest, Digester};
+pub use equality::{Digest, Digester, without_maps};
 pub use formats::children;
 pub use plan::{DeleteIndex, Task, is_equality, only_data_file, plan};
 pub use project::standalone;

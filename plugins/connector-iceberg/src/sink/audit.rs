@@ -8,8 +8,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, RecordBatch};
 use frazil_core::{Batch, Cancel, Error, Result, Written};
 use iceberg::spec::TableMetadata;
 use serde::Serialize;
@@ -234,30 +233,7 @@ fn values(fingerprint: [u64; 2]) -> u64 {
 }
 
 fn fingerprints(rows: &RecordBatch) -> Result<Vec<[u64; 2]>> {
-    hash_rows(&rows.columns().iter().map(without_maps).collect::<Result<Vec<_>>>()?)
-}
-
-/// Arrow's row format has no maps, so they become lists of their entries.
-fn without_maps(column: &ArrayRef) -> Result<ArrayRef> {
-    let list = |offsets, elements: ArrayRef| {
-        let element = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
-        Ok(Arc::new(ListArray::try_new(element, offsets, elements, column.nulls().cloned())?) as ArrayRef)
-    };
-    match column.data_type() {
-        DataType::Map(..) => list(
-            column.as_map().offsets().clone(),
-            without_maps(&(Arc::new(column.as_map().entries().clone()) as ArrayRef))?,
-        ),
-        DataType::List(_) => {
-            list(column.as_list::<i32>().offsets().clone(), without_maps(column.as_list::<i32>().values())?)
-        }
-        DataType::Struct(_) => {
-            let members = column.as_struct().columns().iter().map(without_maps).collect::<Result<Vec<_>>>()?;
-            let fields = members.iter().map(|member| Field::new("", member.data_type().clone(), true)).collect();
-            Ok(Arc::new(StructArray::try_new_with_length(fields, members, column.nulls().cloned(), column.len())?))
-        }
-        _ => Ok(column.clone()),
-    }
+    hash_rows(&rows.columns().iter().map(read::without_maps).collect::<Result<Vec<_>>>()?)
 }
 
 fn failed(error: io::Error) -> Error {

@@ -3,8 +3,9 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use crate::workers::lock;
 use frazil_core::Result;
+
+use crate::workers::lock;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(300);
 
